@@ -1,0 +1,22 @@
+"""GPT and GPT-2 as Keras layers. Importing this package is all that loading a saved model needs."""
+
+from gpt_keras.config import Config
+from gpt_keras.layers import MLP, Attention, Block, Conv1D, EmbeddingLayer, Norm
+from gpt_keras.memory import Memory
+from gpt_keras.model import Transformer
+from gpt_keras.pretrained import load
+from gpt_keras.schedules import STLR
+
+__all__ = [
+    "MLP",
+    "STLR",
+    "Attention",
+    "Block",
+    "Config",
+    "Conv1D",
+    "EmbeddingLayer",
+    "Memory",
+    "Norm",
+    "Transformer",
+    "load",
+]

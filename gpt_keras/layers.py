@@ -1,0 +1,209 @@
+"""The layers of GPT (Radford et al., 2018) and GPT-2 (2019). Axis letters are as in `ops`.
+
+Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from gpt_keras import ops
+from gpt_keras.config import Config
+
+register = keras.saving.register_keras_serializable(package="gpt_keras")
+Shape = tuple[int | None, ...]
+Edit = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+
+
+class Past(NamedTuple):
+    """One layer's memory, and which of its slots each row may see."""
+
+    mem_k: tf.Tensor
+    mem_v: tf.Tensor
+    visible_BS: tf.Tensor
+
+
+def _initializer(stddev: float) -> Any:
+    return keras.initializers.RandomNormal(stddev=stddev) if stddev else "zeros"
+
+
+class _Configured(keras.layers.Layer):
+    """A layer described by a `Config`. `stddev` is that of its first weights: 0 when they will be loaded."""
+
+    def __init__(self, config: Config | dict[str, Any], stddev: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config = config if isinstance(config, Config) else Config(**config)
+        self.stddev = stddev
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "config": asdict(self.config), "stddev": self.stddev}
+
+    def _dense(self, name: str, inputs: int, units: int, residual: bool = False) -> "Conv1D":
+        # GPT-2 scales the layers that write to the residual stream by the root of their number.
+        stddev = self.stddev * (2 * self.config.layers) ** -0.5 if residual else self.stddev
+        layer = Conv1D(units, stddev, name=name, dtype=self.dtype_policy)
+        layer.build((None, inputs))
+        return layer
+
+
+@register
+class Conv1D(keras.layers.Layer):
+    """A dense projection, under OpenAI's name. The kernel is [out, in], which `ops.project` reads fastest."""
+
+    def __init__(self, units: int, stddev: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units, self.stddev = units, stddev
+
+    def build(self, input_shape: Shape) -> None:
+        self.kernel = self.add_weight((self.units, input_shape[-1]), _initializer(self.stddev), name="kernel")
+        self.bias = self.add_weight((self.units,), "zeros", name="bias")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return ops.project(x, self.kernel) + self.bias
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units, "stddev": self.stddev}
+
+
+@register
+class Norm(keras.layers.Layer):
+    """Layer normalisation (Ba et al., 2016), in float32 under every policy."""
+
+    def __init__(self, epsilon: float = Config.epsilon, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def build(self, input_shape: Shape) -> None:
+        self.gain = self.add_weight(input_shape[-1:], "ones", autocast=False, name="gain")
+        self.bias = self.add_weight(input_shape[-1:], "zeros", autocast=False, name="bias")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(x, tf.float32)
+        x -= tf.reduce_mean(x, -1, keepdims=True)
+        x *= tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + self.epsilon)
+        return tf.cast(x * self.gain + self.bias, self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "epsilon": self.epsilon}
+
+
+@register
+class EmbeddingLayer(_Configured):
+    """Token plus position embeddings. Floats in place of token ids are taken as token embeddings."""
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        self.tokens, self.positions = (
+            self.add_weight((rows, self.config.width), _initializer(self.stddev), autocast=False, name=name)
+            for name, rows in (("tokens", self.config.vocab_size), ("positions", self.config.context))
+        )
+
+    def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
+        if positions is None:
+            positions = tf.range(tf.shape(inputs)[1])
+        x_BTD = inputs if inputs.shape.rank == 3 else tf.gather(self.tokens, tf.cast(inputs, tf.int32))
+        return tf.cast(tf.cast(x_BTD, tf.float32) + tf.gather(self.positions, positions), self.compute_dtype)
+
+
+@register
+class Attention(_Configured):
+    """Causal self-attention. Returns its output and the new positions' keys and values.
+
+    The past is only read, so PPLM can run many passes over it, and differentiate them, without a copy.
+    """
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        width = self.config.width
+        self.c_attn = self._dense("c_attn", width, 3 * width)
+        self.c_proj = self._dense("c_proj", width, width, residual=True)
+
+    def call(
+        self,
+        x: tf.Tensor,
+        past: Past | None = None,
+        padding_mask: tf.Tensor | None = None,
+        edit: Edit | None = None,
+        dropout_key: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        heads, head_width = self.config.heads, self.config.width // self.config.heads
+        rows, steps = tf.shape(x)[0], tf.shape(x)[1]
+        q, k, v = (
+            tf.transpose(tf.reshape(part, [rows, steps, heads, head_width]), [0, 2, 1, 3])
+            for part in tf.split(self.c_attn(x), 3, -1)
+        )
+        if edit is not None:
+            k, v = edit(k, v)
+        q *= head_width**-0.5
+
+        visible_BHTT = (tf.range(steps)[:, None] >= tf.range(steps))[None, None]
+        if padding_mask is not None:
+            visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
+        scores = _scores(q, k, visible_BHTT)
+        if past is not None:
+            scores = tf.concat([scores, _scores(q, past.mem_k, past.visible_BS[:, None, None])], -1)
+        weights = ops.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), self.config.dropout, dropout_key, 0)
+        if past is None:
+            out_BHTK = ops.mix(weights, v)
+        else:
+            out_BHTK = ops.mix(weights[..., :steps], v) + ops.mix(weights[..., steps:], past.mem_v)
+
+        out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, self.config.width])
+        return ops.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
+
+
+def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:
+    # A finite floor, so that a fully padded row does not become NaN.
+    return tf.where(visible_BHTS, tf.cast(ops.match(q_BHTK, k_BHSK), tf.float32), tf.float32.min)
+
+
+@register
+class MLP(_Configured):
+    """The position-wise feed-forward network."""
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        width = self.config.width
+        inner = self.config.mlp_width or 4 * width
+        self.c_fc = self._dense("c_fc", width, inner)
+        self.c_proj = self._dense("c_proj", inner, width, residual=True)
+
+    def call(self, x: tf.Tensor, dropout_key: tf.Tensor | None = None) -> tf.Tensor:
+        x, activation = self.c_fc(x), self.config.activation
+        if activation == "gelu_tanh":  # In float32: the cube overflows float16.
+            y = tf.cast(x, tf.float32)
+            x *= tf.cast(0.5 + 0.5 * tf.tanh(y * (0.7978845608 + 0.0356774081 * y * y)), x.dtype)
+        else:
+            x = keras.activations.get(activation)(x)
+        return ops.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
+
+
+@register
+class Block(_Configured):
+    """Attention and an MLP, each with a residual and a norm. Takes and returns what `Attention` does."""
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        self.ln_1 = Norm(self.config.epsilon, name="ln_1", dtype=self.dtype_policy)
+        self.attn = Attention(self.config, self.stddev, name="attn", dtype=self.dtype_policy)
+        self.ln_2 = Norm(self.config.epsilon, name="ln_2", dtype=self.dtype_policy)
+        self.mlp = MLP(self.config, self.stddev, name="mlp", dtype=self.dtype_policy)
+        for layer in (self.ln_1, self.attn, self.ln_2, self.mlp):
+            layer.build((None, None, self.config.width))
+
+    def call(
+        self,
+        x: tf.Tensor,
+        past: Past | None = None,
+        padding_mask: tf.Tensor | None = None,
+        edit: Edit | None = None,
+        dropout_key: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        pre = self.config.norm == "pre"
+        attended, k, v = self.attn(
+            self.ln_1(x) if pre else x, past=past, padding_mask=padding_mask, edit=edit, dropout_key=dropout_key
+        )
+        if pre:
+            x += attended
+            return x + self.mlp(self.ln_2(x), dropout_key=dropout_key), k, v
+        x = self.ln_1(x + attended)
+        return self.ln_2(x + self.mlp(x, dropout_key=dropout_key)), k, v

@@ -1,0 +1,187 @@
+"""The language model: one forward pass for training, decoding and steering."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from gpt_keras import ops
+from gpt_keras.config import Config
+from gpt_keras.layers import Block, Edit, EmbeddingLayer, Norm, Past, Shape, register
+from gpt_keras.memory import Memory
+from gpt_keras.stored import Origin, check_version
+from gpt_keras.tokenizers import TOKENIZER_FILES, Tokenizer
+
+FORMAT_VERSION = 1
+
+
+@register
+class Transformer(keras.Model):
+    """GPT-1 or GPT-2, with its output tied to its token embedding. It is built on construction."""
+
+    def __init__(
+        self, config: Config, tokenizer: Tokenizer | None = None, *, stddev: float = 0.02, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.config = config
+        self.tokenizer = tokenizer
+        self._stddev = stddev
+        self.build()
+        self.origin = Origin("a model trained from scratch", self.fingerprint())
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        if self.built:
+            return
+        config, policy = self.config, self.dtype_policy
+        self.embedding = EmbeddingLayer(config, self._stddev, name="embedding", dtype=policy)
+        self.blocks = [Block(config, self._stddev, name=f"block_{i}", dtype=policy) for i in range(config.layers)]
+        self.ln_f = Norm(config.epsilon, name="ln_f", dtype=policy) if config.norm == "pre" else None
+        self.seeds = keras.random.SeedGenerator()
+        self.embedding.build((None, None))
+        for layer in self.layers[1:]:
+            layer.build((None, None, config.width))
+
+    def call(
+        self,
+        token_ids: tf.Tensor,
+        padding_mask: tf.Tensor | None = None,
+        training: bool = False,
+        return_hidden: bool = False,
+    ) -> tf.Tensor:
+        """Logits [batch, length, vocabulary], or the final hidden states. `padding_mask` is 0 at padding."""
+        hidden_BTD = self.hidden_states(token_ids, padding_mask, training)
+        return hidden_BTD if return_hidden else self.logits(hidden_BTD)
+
+    def hidden_states(
+        self,
+        token_ids: tf.Tensor,
+        padding_mask: tf.Tensor | None = None,
+        training: bool = False,
+        seed: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """Dropout acts in training, and is decided by `seed`, two int32, where one is given."""
+        key = None
+        if training:
+            pair = tf.cast(self.seeds.next() if seed is None else seed, tf.uint32)
+            key = ops.fold_in(pair[0], pair[1])
+        return self.forward(token_ids, padding_mask=padding_mask, dropout_key=key)[0]
+
+    def forward(
+        self,
+        inputs: tf.Tensor,
+        memory: Memory | None = None,
+        *,
+        padding_mask: tf.Tensor | None = None,
+        edits: Sequence[Edit] = (),
+        dropout_key: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, Memory]:
+        """Run token ids [B, T] or embeddings [B, T, D] that follow `memory`.
+
+        Returns float32 hidden states and the T new positions' memory, for `memory.append`.
+        `edits`, one a layer, rewrite the new keys and values.
+        """
+        inputs = tf.convert_to_tensor(inputs)
+        if (inputs.shape[1] or 0) > self.config.context:
+            raise ValueError(f"the context is {self.config.context} tokens, got {inputs.shape[1]}")
+        rows, steps = tf.shape(inputs)[0], tf.shape(inputs)[1]
+        positions_BT = tf.range(steps)[None]
+        if padding_mask is not None:
+            padding_mask = tf.cast(padding_mask, tf.bool)
+            positions_BT = tf.cumsum(tf.cast(padding_mask, tf.int32), 1, exclusive=True)
+        if memory is not None:
+            visible_BS = tf.range(tf.shape(memory.mem_k[0])[2]) < memory.lengths[:, None]
+            # PPLM's look-ahead may step past the last position, and then reuses it.
+            positions_BT = tf.minimum(positions_BT + memory.lengths[:, None], self.config.context - 1)
+
+        x_BTD = ops.dropout(self.embedding(inputs, positions=positions_BT), self.config.dropout, dropout_key, 0)
+        keys, values = [], []
+        for i, block in enumerate(self.blocks):
+            x_BTD, k, v = block(
+                x_BTD,
+                past=None if memory is None else Past(memory.mem_k[i], memory.mem_v[i], visible_BS),
+                padding_mask=padding_mask,
+                edit=edits[i] if edits else None,
+                dropout_key=None if dropout_key is None else ops.fold_in(dropout_key, i + 1),
+            )
+            keys.append(tf.cast(k, tf.float32))
+            values.append(tf.cast(v, tf.float32))
+        if self.ln_f is not None:
+            x_BTD = self.ln_f(x_BTD)
+        return tf.cast(x_BTD, tf.float32), Memory(tuple(keys), tuple(values), tf.fill([rows], steps))
+
+    def logits(self, hidden: tf.Tensor) -> tf.Tensor:
+        """In float32 under every policy: GPT-2's logits lie near -100, where bfloat16 steps by 0.5."""
+        return ops.project(hidden, self.embedding.tokens)
+
+    def compute_output_spec(
+        self, token_ids: Any, padding_mask: Any = None, training: bool = False, return_hidden: bool = False
+    ) -> keras.KerasTensor:
+        size = self.config.width if return_hidden else self.config.vocab_size
+        return keras.KerasTensor((*token_ids.shape, size), "float32")
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise ValueError("this model has no tokenizer; give one to Transformer(config, tokenizer)")
+        return self._tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer | None) -> None:
+        if tokenizer is not None and tokenizer.vocab_size != self.config.vocab_size:
+            raise ValueError(
+                f"the tokenizer has {tokenizer.vocab_size:,} tokens but the model has {self.config.vocab_size:,}"
+            )
+        self._tokenizer = tokenizer
+
+    def fingerprint(self) -> str:
+        """A digest of the weights as they are now. Stored heads and controls hold it: it must never change."""
+        digest = hashlib.sha256()
+        for block in self.blocks:
+            for dense in (block.attn.c_attn, block.mlp.c_proj):
+                digest.update(np.asarray(tf.gather(dense.kernel.value, [0]), "<f4").tobytes())
+                digest.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
+        return digest.hexdigest()[:16]
+
+    def with_tokens(self, tokens: Sequence[str]) -> "Transformer":
+        """A copy with more tokens, each starting as the mean embedding, so that predictions barely move."""
+        tokenizer = self.tokenizer.with_tokens(tokens)
+        config = replace(self.config, vocab_size=tokenizer.vocab_size)
+        model = Transformer(config, tokenizer, stddev=0, dtype=self.dtype_policy)
+        table, *rest = self.get_weights()
+        added = np.tile(table.mean(0), (config.vocab_size - len(table), 1))
+        model.set_weights([np.concatenate([table, added]), *rest])
+        model.origin = self.origin
+        return model
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "config": asdict(self.config),
+            "origin": asdict(self.origin),
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Transformer":
+        options = dict(config)
+        check_version("model", options.pop("format_version"), FORMAT_VERSION)
+        origin, trainable = Origin(**options.pop("origin")), options.pop("trainable")
+        model = cls(Config(**options.pop("config")), **options)
+        model.origin, model.trainable = origin, trainable
+        return model
+
+    def save_assets(self, folder: str) -> None:
+        if self._tokenizer is not None:
+            Path(folder, self._tokenizer.file_name).write_bytes(self._tokenizer.serialized)
+
+    def load_assets(self, folder: str | None) -> None:
+        for name, kind in TOKENIZER_FILES.items():
+            if folder and Path(folder, name).exists():
+                self.tokenizer = kind(Path(folder, name).read_bytes())

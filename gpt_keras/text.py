@@ -1,0 +1,21 @@
+"""Reading a text file, in whichever encoding it was saved."""
+
+import os
+
+import charset_normalizer
+
+
+def decode_text(raw: bytes, source: str) -> str:
+    """The text of `raw` with plain newlines; `source` names it in errors."""
+    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "cp1252", "utf_16"]).best()
+    if match is None or "\0" in str(match):
+        raise ValueError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
+    with open(path, "rb") as file:
+        raw = file.read(max_bytes + 1)
+    if len(raw) > max_bytes:
+        raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes")
+    return decode_text(raw, str(path))

@@ -1,0 +1,81 @@
+"""What every command shares. It stands apart from `gpt_keras`, whose import loads TensorFlow."""
+
+import argparse
+import functools
+import io
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+Main = Callable[[Sequence[str] | None], None]
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors are one line. Flags cannot be abbreviated, so a new flag breaks no script."""
+
+    def __init__(self, prog: str, description: str | None, **options: Any) -> None:
+        super().__init__(prog=prog, description=description, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see --help)\n")
+
+
+def notice(text: str) -> None:
+    """Print to stderr, above any progress bar."""
+    tqdm.write(text, file=sys.stderr)
+
+
+def one_line(problem: object) -> str:
+    return " ".join(str(problem).split())
+
+
+def load_tensorflow() -> None:
+    """Import TensorFlow without its start-up chatter, part of which ignores the log level."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for name in ("tensorflow", "absl", "huggingface_hub"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def command(main: Main) -> Callable[..., None]:
+    """Run `main` so that bad input, Ctrl-C and a closed pipe end without a traceback."""
+
+    @functools.wraps(main)
+    def run(argv: Sequence[str] | None = None) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="replace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: notice(f"notice: {one_line(message)}")
+                main(argv)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        except KeyboardInterrupt:
+            notice("")
+            sys.exit(130)
+        except (ValueError, OSError) as error:
+            notice(f"error: {one_line(error)}")
+            sys.exit(1)
+
+    return run

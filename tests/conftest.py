@@ -1,0 +1,77 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+PROSE = (
+    "The potato and the army went to war. A soldier saw the moon, a star and a planet in orbit. "
+    "It was a wonderful day in the village, and then a terrible night. She said that he is good, not bad. "
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPT_KERAS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("../shared is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_tokenizer():
+    import tokenizers
+
+    from gpt_keras.tokenizers import END_OF_TEXT, BPETokenizer
+
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    bpe.train_from_iterator([PROSE] * 2, 400, show_progress=False, special_tokens=[END_OF_TEXT])
+    return BPETokenizer(bpe.to_str().encode())
+
+
+@pytest.fixture(scope="session")
+def make_model(tiny_tokenizer):
+    """Untrained, with weights large enough that the context decides what comes next."""
+    import keras
+
+    import gpt_keras
+
+    def make(seed=0, dtype=None, **changes):
+        keras.utils.set_random_seed(seed)
+        shape = {"context": 64, "width": 32, "layers": 2, "heads": 2} | changes
+        config = gpt_keras.Config(vocab_size=tiny_tokenizer.vocab_size, **shape)
+        return gpt_keras.Transformer(config, tiny_tokenizer, stddev=0.25, dtype=dtype)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_model(make_model):
+    return make_model()
+
+
+@pytest.fixture(scope="session")
+def tiny_model_path(tiny_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "tiny.keras"
+    tiny_model.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    import gpt_keras
+
+    return gpt_keras.load("gpt2")
