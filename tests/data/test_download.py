@@ -1,0 +1,71 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from data import download
+from data.download import SAMPLE, STARTER_SHELF, download_books, starter_shelf
+
+
+@pytest.fixture
+def mirror(monkeypatch, tmp_path):
+    """A local mirror. `replies` maps a path to its replies in turn: (status, headers, body)."""
+    state = SimpleNamespace(replies={}, requests=[], pauses=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            state.requests.append(self.path)
+            status, headers, body = (state.replies.get(self.path) or [(404, {}, b"")]).pop(0)
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("GUTENBERG_MIRROR", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path))
+        monkeypatch.setattr(download, "time", SimpleNamespace(sleep=state.pauses.append))
+        monkeypatch.setattr(download, "_RETRY", download._RETRY.new(backoff_factor=0))
+        yield state
+        server.shutdown()
+
+
+def test_retries_pauses_finds_older_layouts_and_caches(mirror):
+    mirror.replies["/cache/epub/11/pg11.txt"] = [(503, {}, b""), (200, {}, b"Alice")]
+    mirror.replies["/1/3/4/1342/1342-8.txt"] = [(200, {}, b"Pride")]
+    assert [path.read_bytes() for path in download_books([11, 1342])] == [b"Alice", b"Pride"]
+    assert len(mirror.pauses) == 1
+    mirror.requests.clear()
+    assert download_books([1342])[0].read_bytes() == b"Pride"
+    assert mirror.requests == []
+
+
+@pytest.mark.parametrize(
+    ("replies", "message"),
+    [
+        ([], "has no plain text for book 7"),
+        ([(500, {}, b"")] * 9, "cannot reach"),
+        ([(200, {"Content-Length": 99}, b"Cut short")], "cannot reach"),
+        ([(200, {"Content-Type": "text/html"}, b"<p>Log in</p>")], "a web page"),
+    ],
+)
+def test_a_failed_download_leaves_nothing_in_the_cache(mirror, tmp_path, replies, message):
+    mirror.replies["/cache/epub/7/pg7.txt"] = list(replies)
+    with pytest.raises(OSError, match=message):
+        download_books([7])
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_the_starter_shelf_makes_do_with_what_it_can_get(mirror):
+    with pytest.warns(UserWarning, match="model-written sample"):
+        assert starter_shelf() == [SAMPLE]
+    mirror.replies[f"/cache/epub/{STARTER_SHELF[0]}/pg{STARTER_SHELF[0]}.txt"] = [(200, {}, b"One")]
+    with pytest.warns(UserWarning, match="the 1 downloaded"):
+        assert [path.read_bytes() for path in starter_shelf()] == [b"One"]
