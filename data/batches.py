@@ -1,0 +1,115 @@
+"""Cut a corpus into rows, and serve them as batches of (inputs, targets, mask)."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from data.corpus import Corpus
+from data.split import Span
+
+Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Row R predicts `lengths_R` tokens from `starts_R` on; its inputs are those tokens shifted by one."""
+
+    corpus: Corpus
+    context: int
+    starts_R: np.ndarray
+    lengths_R: np.ndarray
+    opens_R: np.ndarray  # Whether the first input is the start token, in place of the token before.
+
+    def __len__(self) -> int:
+        return len(self.starts_R)
+
+    @property
+    def token_count(self) -> int:
+        return int(self.lengths_R.sum())
+
+    def thinned(self, max_tokens: int) -> "Rows":
+        """Rows from all through these, evenly spaced, with about `max_tokens` tokens in all."""
+        count = math.ceil(len(self) * max_tokens / self.token_count)
+        if count >= len(self):
+            return self
+        kept = ((np.arange(count) + 0.5) * len(self) / count).astype(np.int64)
+        return replace(
+            self, starts_R=self.starts_R[kept], lengths_R=self.lengths_R[kept], opens_R=self.opens_R[kept]
+        )
+
+    def batch(self, indices: Sequence[int], size: int) -> Batch:
+        """The rows at `indices`, padded on the right, and below to `size` rows."""
+        ids_BT = np.zeros((size, self.context + 1), np.int32)
+        mask_BT = np.zeros((size, self.context), np.float32)
+        for row, index in enumerate(indices):
+            start, length = self.starts_R[index], self.lengths_R[index]
+            ids_BT[row, : length + 1] = self.corpus.tokens[start - 1 : start + length]
+            if self.opens_R[index]:
+                ids_BT[row, 0] = self.corpus.start_id
+            mask_BT[row, :length] = 1
+        return ids_BT[:, :-1], ids_BT[:, 1:], mask_BT
+
+
+def cut_rows(corpus: Corpus, spans: Sequence[Span], context: int, layout: str = "packed") -> Rows:
+    """Rows over `spans`: "packed" full of running text, or one of its "paragraphs" in each.
+
+    A paragraph longer than `context` goes on in the next row, so each token is a target once.
+    """
+    # A span's first token has nothing before it to be predicted from.
+    pieces_P2 = np.array([(start + 1, end) for start, end in spans], np.int64)
+    if layout == "paragraphs":
+        pieces_P2 = np.concatenate([_paragraphs_within(corpus, start, end) for start, end in pieces_P2])
+    counts_P = -((pieces_P2[:, 0] - pieces_P2[:, 1]) // context)
+    if not counts_P.any():
+        raise ValueError("the text is too short: it has no token to predict")
+    piece_R = np.repeat(np.arange(len(counts_P)), counts_P)
+    place_R = np.arange(len(piece_R)) - (np.cumsum(counts_P) - counts_P)[piece_R]
+    starts_R = pieces_P2[piece_R, 0] + place_R * context
+    lengths_R = np.minimum(pieces_P2[piece_R, 1] - starts_R, context)
+    return Rows(corpus, context, starts_R, lengths_R, (place_R == 0) & (layout == "paragraphs"))
+
+
+def shuffled_batches(rows: Rows, size: int, seed: int, first: int = 0) -> tf.data.Dataset:
+    """Endless batches, shuffled anew each epoch. Batch n is the same whichever one comes `first`."""
+
+    @functools.lru_cache(maxsize=1)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([seed, epoch]).permutation(len(rows))
+
+    def generate() -> Iterator[Batch]:
+        for start in itertools.count(first * size, size):
+            places = (divmod(count, len(rows)) for count in range(start, start + size))
+            yield rows.batch([order(epoch)[place] for epoch, place in places], size)
+
+    return _dataset(generate, size, rows.context)
+
+
+def ordered_batches(rows: Rows, size: int) -> tf.data.Dataset:
+    """Each row once, in order."""
+    starts = range(0, len(rows), size)
+
+    def generate() -> Iterator[Batch]:
+        for start in starts:
+            yield rows.batch(range(start, min(start + size, len(rows))), size)
+
+    return _dataset(generate, size, rows.context).apply(tf.data.experimental.assert_cardinality(len(starts)))
+
+
+def _paragraphs_within(corpus: Corpus, start: int, end: int) -> np.ndarray:
+    first = np.searchsorted(corpus.paragraphs[:, 1], start, side="right")
+    last = np.searchsorted(corpus.paragraphs[:, 0], end)
+    return np.clip(corpus.paragraphs[first:last], start, end)
+
+
+def _dataset(generate: Callable[[], Iterator[Batch]], size: int, context: int) -> tf.data.Dataset:
+    signature = tuple(tf.TensorSpec((size, context), dtype) for dtype in (tf.int32, tf.int32, tf.float32))
+    options = tf.data.Options()
+    # A batch takes microseconds, and a prefetching thread that runs Python can outlive the interpreter.
+    options.autotune.enabled = False
+    options.experimental_optimization.inject_prefetch = False
+    return tf.data.Dataset.from_generator(generate, output_signature=signature).with_options(options)

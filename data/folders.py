@@ -1,0 +1,54 @@
+"""Folders that appear whole or not at all, each described by a JSON file that carries a version."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder to fill, which becomes `path` on success. `path` must be absent or empty."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as hidden:
+        folder = Path(hidden, path.name)
+        folder.mkdir()
+        yield folder
+        for file in folder.iterdir():
+            with file.open("r+b") as stream:
+                os.fsync(stream.fileno())
+        if path.exists():
+            path.rmdir()
+        folder.rename(path)
+
+
+def remove_folder(path: Path) -> None:
+    """Delete a folder, so that a crash half way leaves no damaged one under its name."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as hidden:
+        path.rename(Path(hidden, path.name))
+
+
+def remove_partial_folders(parent: Path) -> None:
+    """Delete what killed processes left in `parent`. No other process may be writing there."""
+    for path in parent.glob(".partial-*"):
+        shutil.rmtree(path)
+
+
+def write_manifest(path: Path, version: int, **fields: Any) -> None:
+    path.write_text(json.dumps({"version": version, **fields}, indent=1) + "\n", encoding="utf-8")
+
+
+def read_manifest(path: Path, version: int) -> dict[str, Any]:
+    """The fields that `write_manifest` stored under this version."""
+    try:
+        fields = json.loads(path.read_bytes())
+        found = fields.pop("version")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by gpt-keras") from error
+    if found != version:
+        raise ValueError(f"{path} has format version {found}, and this gpt-keras reads version {version}")
+    return fields

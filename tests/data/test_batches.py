@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from data.batches import cut_rows, ordered_batches, shuffled_batches
+
+PARAGRAPHS = ["Hi.\n\n", "A paragraph that is a good deal longer than one row of eight tokens.\n\n", "Bye."]
+
+
+@pytest.fixture
+def corpus(make_corpus):
+    return make_corpus("".join(PARAGRAPHS))
+
+
+def everything(corpus, layout, context=8):
+    return cut_rows(corpus, [(0, len(corpus.tokens))], context, layout)
+
+
+@pytest.mark.parametrize("layout", ["packed", "paragraphs"])
+def test_each_token_is_a_target_once(corpus, layout):
+    batches = list(ordered_batches(everything(corpus, layout), 3).as_numpy_iterator())
+    inputs, targets, mask = map(np.concatenate, zip(*batches, strict=True))
+    assert targets[mask > 0].tolist() == corpus.tokens[1:].tolist()
+    assert (inputs[:, 1:] == targets[:, :-1]).all()
+
+
+def test_a_paragraph_has_a_row_to_itself(corpus, tiny_model):
+    [(inputs, targets, mask)] = ordered_batches(everything(corpus, "paragraphs", 99), 3).as_numpy_iterator()
+    assert [
+        tiny_model.tokenizer.decode(row[keep > 0].tolist()) for row, keep in zip(targets, mask, strict=True)
+    ] == PARAGRAPHS
+    assert (inputs[:, 0] == corpus.start_id).all()
+
+
+@pytest.mark.parametrize("layout", ["packed", "paragraphs"])
+def test_rows_stay_inside_their_span(corpus, layout):
+    rows = cut_rows(corpus, [(9, 20)], 8, layout)
+    assert (rows.starts_R.min(), (rows.starts_R + rows.lengths_R).max(), rows.token_count) == (10, 20, 10)
+
+
+def test_shuffles_by_seed_and_epoch_and_starts_anywhere(corpus):
+    rows = everything(corpus, "packed", 2)
+
+    def targets(seed, first, count):
+        batches = shuffled_batches(rows, len(rows) - 1, seed, first).take(count)
+        return [row.tolist() for _, batch, _ in batches.as_numpy_iterator() for row in batch]
+
+    stream, epoch = targets(0, 0, 3), len(rows)
+    assert sorted(stream[:epoch]) == sorted(stream[epoch : 2 * epoch])
+    assert stream[:epoch] != stream[epoch : 2 * epoch]
+    assert targets(0, 1, 2) == stream[epoch - 1 :]
+    assert targets(1, 0, 3) != stream
+
+
+def test_thinning_draws_from_all_through_the_text(make_corpus):
+    rows = everything(make_corpus("Many words. " * 400), "packed")
+    thin = rows.thinned(76)
+    assert len(thin) == 10
+    assert np.histogram(thin.starts_R, bins=5, range=(0, rows.token_count))[0].tolist() == [2] * 5
