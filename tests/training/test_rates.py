@@ -1,0 +1,26 @@
+import pytest
+
+from training.rates import learning_rate
+from training.settings import Settings
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("constant", {0: 1, 99: 1}),
+        ("stlr", {0: 0.25, 20: 1, 40: 0.8125, 100: 0.25}),
+        ("cosine", {0: 0.25, 20: 1, 40: 0.890165, 60: 0.625, 100: 0.25}),
+        ("decay", {0: 1, 9: 1, 10: 0.292893, 19: 0.292893, 20: 0.123791}),
+    ],
+)
+def test_rates(schedule, expected):
+    settings = Settings(schedule=schedule, lr=1, cut_frac=0.2, ratio=4, validate_every=10)
+    assert {step: learning_rate(settings, step, 100) for step in expected} == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+def test_the_default_length_is_capped_by_steps_and_by_epochs():
+    assert Settings().total_steps(rows=10**9) == 120
+    assert Settings().total_steps(rows=8) == 6
+    assert Settings(epochs=2, accumulate=2).total_steps(rows=1000) == 250
