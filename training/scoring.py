@@ -1,6 +1,6 @@
 """The masked loss, and perplexity."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import tensorflow as tf
@@ -26,8 +26,21 @@ def summed_loss(
     """The cross-entropy of the unmasked targets, in nats. Dropout applies if it is given a seed."""
     # Padding lies to the right of every real token, so the causal mask already hides it.
     hidden_BTD = model.hidden_states(inputs_BT, training=dropout_seed is not None, seed=dropout_seed)
-    logits_BTV = tf.cast(model.logits(hidden_BTD), tf.float32)
-    return tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(targets_BT, logits_BTV) * mask_BT)
+    logits_RV = model.logits(tf.reshape(hidden_BTD, [-1, hidden_BTD.shape[-1]]))
+    return tf.reduce_sum(_cross_entropy(logits_RV, tf.reshape(targets_BT, [-1])) * tf.reshape(mask_BT, [-1]))
+
+
+@tf.custom_gradient
+def _cross_entropy(logits_RV: tf.Tensor, targets_R: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """The logits are the largest tensor of a step, and TensorFlow's own op keeps three of their size."""
+    top_R1 = tf.reduce_max(logits_RV, -1, keepdims=True)
+    log_sum_R1 = top_R1 + tf.math.log(tf.reduce_sum(tf.exp(logits_RV - top_R1), -1, keepdims=True))
+
+    def backward(upstream_R: tf.Tensor) -> tuple[tf.Tensor, None]:
+        one_hot_RV = tf.one_hot(targets_R, logits_RV.shape[-1])
+        return (tf.exp(logits_RV - log_sum_R1) - one_hot_RV) * upstream_R[:, None], None
+
+    return log_sum_R1[:, 0] - tf.gather(logits_RV, targets_R, batch_dims=1), backward
 
 
 class Scorer:
