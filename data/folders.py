@@ -32,10 +32,13 @@ def remove_folder(path: Path) -> None:
         path.rename(Path(hidden, path.name))
 
 
-def remove_partial_folders(parent: Path) -> None:
+def remove_partials(parent: Path) -> None:
     """Delete what killed processes left in `parent`. No other process may be writing there."""
     for path in parent.glob(".partial-*"):
-        shutil.rmtree(path)
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def write_manifest(path: Path, version: int, **fields: Any) -> None:

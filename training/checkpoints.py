@@ -7,9 +7,11 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from data.folders import atomic_folder, read_manifest, remove_folder, remove_partial_folders, write_manifest
+from data.folders import atomic_folder, read_manifest, remove_folder, write_manifest
 from gpt_keras import Transformer
 from training.history import Record
+
+MODEL = "model.keras"
 
 _VERSION = 1
 _MANIFEST = "checkpoint.json"
@@ -42,9 +44,8 @@ def save_checkpoint(
     corpus_checksum: int,
 ) -> None:
     """Add a checkpoint to `folder`, and only then delete the older ones."""
-    remove_partial_folders(folder)
     with atomic_folder(folder / f"step-{history[-1].step:09d}") as partial:
-        model.save(partial / "model.keras")
+        model.save(partial / MODEL)
         np.savez(partial / _OPTIMIZER, *optimizer)
         records = list(map(asdict, history))
         write_manifest(partial / _MANIFEST, _VERSION, corpus_checksum=corpus_checksum, history=records)

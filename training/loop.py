@@ -15,7 +15,7 @@ from data.books import list_files, read_books
 from data.corpus import Progress, is_corpus, open_corpus
 from data.split import split_corpus
 from gpt_keras.files import atomic_write
-from training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
+from training.checkpoints import MODEL, Checkpoint, latest_checkpoint, save_checkpoint
 from training.devices import choose_strategy, replica_sum, worker_index
 from training.history import Record, draw_curves, write_metrics
 from training.memory import check_memory
@@ -151,7 +151,7 @@ def _starting_model(
 ) -> gpt_keras.Transformer:
     files = list_files(settings.data)  # A wrong path fails here, before the slow load.
     if checkpoint or not settings.from_scratch:
-        source = checkpoint.path if checkpoint else settings.model
+        source = checkpoint.path / MODEL if checkpoint else settings.model
         with strategy.scope():
             return gpt_keras.load(source, dtype=settings.precision, dropout=settings.dropout)
     if any(map(is_corpus, settings.data)):

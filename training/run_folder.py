@@ -1,7 +1,7 @@
 """A run's folder: its name, its settings, and the rule that no earlier run is overwritten unasked."""
 
-import itertools
-import shutil
+import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from data.folders import read_manifest, write_manifest
+from data.folders import read_manifest, remove_folder, remove_partials, write_manifest
 from training.settings import Settings
 
 _VERSION = 1
@@ -23,9 +23,8 @@ class RunFolder:
 
     @classmethod
     def fresh(cls) -> "RunFolder":
-        """The next of runs/001, runs/002, ..."""
-        numbers = [int(path.name) for path in _RUNS.glob("[0-9]*") if path.name.isdecimal()]
-        return cls(_RUNS / f"{max(numbers, default=0) + 1:03d}")
+        """A new name under runs/, even for runs that start in the same second."""
+        return cls(_RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
     @classmethod
     def latest(cls) -> "RunFolder":
@@ -86,6 +85,8 @@ class RunFolder:
         except Timeout as error:
             raise FileExistsError(f"another process is training in {self.path}") from error
         with lock:
+            remove_partials(self.path)
+            remove_partials(self.checkpoints)
             yield
 
     def begin(self, settings: Settings) -> None:
@@ -101,7 +102,7 @@ class RunFolder:
             write_manifest(temporary, _VERSION, settings=asdict(settings))
 
     def clear_checkpoints(self) -> None:
-        for path in itertools.chain(self.checkpoints.glob("step-*"), self.checkpoints.glob(".partial-*")):
-            shutil.rmtree(path)
+        for path in sorted(self.checkpoints.glob("step-" + "[0-9]" * 9)):
+            remove_folder(path)
         if self.checkpoints.exists() and not any(self.checkpoints.iterdir()):
             self.checkpoints.rmdir()

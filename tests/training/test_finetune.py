@@ -27,9 +27,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
-def flags(tiny_model_path):
+def flags(make_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("base") / "base.keras"
+    make_model(layers=1).save(path)  # Compiling takes most of these tests' time, and grows with the layers.
     options = "--steps 6 --validate_every 2 --context 16 --validation_tokens 64 --sample_length 0"
-    return ["--model", str(tiny_model_path), "--data", str(SAMPLE), *options.split()]
+    return ["--model", str(path), "--data", str(SAMPLE), *options.split()]
 
 
 @pytest.fixture(scope="module")
@@ -117,10 +119,10 @@ def test_a_run_learns_and_its_result_scores_as_it_said(unbroken, capsys):
 
 def test_ctrl_c_saves_and_a_full_disk_spoils_nothing(flags, unbroken, tmp_path, monkeypatch, fails):
     monkeypatch.chdir(tmp_path)
-    out = tmp_path / "runs" / "001"
     with monkeypatch.context() as patch:
         before_step(patch, 5, lambda _: signal.raise_signal(signal.SIGINT))
         assert "--resume --out runs" in fails(*flags, "--lr", "0.01")
+    [out] = (tmp_path / "runs").iterdir()
     assert checkpoints(out) == [4, 5]
 
     def fill_disk(_, path):
@@ -133,7 +135,7 @@ def test_ctrl_c_saves_and_a_full_disk_spoils_nothing(flags, unbroken, tmp_path, 
     assert not (out / "model.keras").exists()
     main(["--resume", "--sample_length=0"])
     assert_same_run(out, unbroken)
-    assert RunFolder.fresh().path.name == "002"
+    assert not RunFolder.fresh().path.exists()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
