@@ -129,9 +129,11 @@ def _story(run: "Run", length: int) -> str:
     """The seed is the same each time, so that what changes is the model."""
     from decoding import generate_text
 
-    return one_line(
-        _PROMPT + generate_text(run.model, _PROMPT, length=length, seed=run.settings.seed, top_p=0.9)
-    )
+    try:
+        story = generate_text(run.model, _PROMPT, length=length, seed=run.settings.seed, top_p=0.9)
+    except ValueError as error:  # No reason to end a long run.
+        return f"no sample: {one_line(error)}"
+    return one_line(_PROMPT + story)
 
 
 @contextmanager

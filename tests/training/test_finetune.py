@@ -262,7 +262,7 @@ def one_device(flags, tmp_path_factory):
     return argv, out
 
 
-def test_two_local_devices_equal_one(one_device, tmp_path, spawn):
+def test_two_local_devices_equal_one(one_device, tmp_path, spawn, capfd):
     setup = (
         "import tensorflow as tf; tf.config.set_visible_devices([], 'GPU')\n"
         "cpu = tf.config.list_physical_devices('CPU')[0]\n"
@@ -271,6 +271,7 @@ def test_two_local_devices_equal_one(one_device, tmp_path, spawn):
     )
     argv, expected = one_device
     assert spawn(setup, [*argv, "--sample_length=4", "--out", tmp_path / "run"]).wait() == 0
+    assert "Once upon a time" in capfd.readouterr().err
     assert_same_run(tmp_path / "run", expected, tolerance=1e-5)
 
 
