@@ -40,8 +40,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with tqdm(files, "reading", unit="file", leave=False, disable=None) as bar:
         write_corpus(read_books(bar), tokenizer, out)
     corpus = read_corpus(out, tokenizer)
-    sizes = {"books": corpus.books, "paragraphs": corpus.paragraphs, "tokens": corpus.tokens}
-    print(f"{out}:", ", ".join(f"{len(items):,} {name}" for name, items in sizes.items()))
+    sizes = {"books": len(corpus.books), "paragraphs": len(corpus.paragraphs), "tokens": len(corpus.tokens)}
+    print(f"{out}:", ", ".join(f"{size:,} {name}" for name, size in sizes.items()))
 
 
 if __name__ == "__main__":
