@@ -1,8 +1,8 @@
-"""Hugging Face checkpoint folders, in and out: config.json, safetensors and a tokenizer."""
+"""Hugging Face checkpoint folders: config.json, safetensors and a tokenizer."""
 
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
@@ -10,7 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from safetensors import safe_open
-from safetensors.numpy import save_file
 
 from gpt_keras.config import Config
 from gpt_keras.model import Transformer
@@ -100,32 +99,8 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
     if missing:
         raise ValueError(f"it lacks the weight {next(iter(missing))}")
 
-    origin = json.loads((folder / "config.json").read_bytes()).get("gpt_keras_origin")
-    model.origin = Origin(**origin) if origin else Origin(name, model.fingerprint())
+    model.origin = Origin(name, model.fingerprint())
     return model
-
-
-def write_checkpoint(model: Transformer, folder: Path) -> None:
-    config, tokenizer = model.config, model.tokenizer
-    stored = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
-    stored |= {"attn_pdrop": config.dropout, "embd_pdrop": config.dropout}
-    stored |= {"bos_token_id": tokenizer.end_id, "eos_token_id": tokenizer.end_id}
-    stored["gpt_keras_origin"] = asdict(model.origin)
-    if config.norm == "pre":
-        activation = config.activation.replace("gelu_tanh", "gelu_new")
-        stored |= {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "activation_function": activation}
-    elif config.activation != "gelu" and config.mlp_width in (None, 4 * config.width):
-        activation = config.activation.replace("gelu_tanh", "gelu")
-        stored |= {"model_type": "openai-gpt", "architectures": ["OpenAIGPTLMHeadModel"], "afn": activation}
-    else:
-        raise ValueError("transformers has no GPT-1 with this model's activation or MLP width")
-    (folder / "config.json").write_text(json.dumps(stored, indent=2))
-    (folder / tokenizer.file_name).write_bytes(tokenizer.serialized)
-    weights = {
-        f"transformer.{name}": np.ascontiguousarray(v.numpy().T if v.name == "kernel" else v.numpy())
-        for name, v in _variables(model).items()
-    }
-    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
 
 def _variables(model: Transformer) -> dict[str, keras.Variable]:

@@ -3,7 +3,6 @@
 Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
 """
 
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from gpt_keras.config import Config
 
 register = keras.saving.register_keras_serializable(package="gpt_keras")
 Shape = tuple[int | None, ...]
-Edit = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 class Past(NamedTuple):
@@ -124,7 +122,6 @@ class Attention(_Configured):
         x: tf.Tensor,
         past: Past | None = None,
         padding_mask: tf.Tensor | None = None,
-        edit: Edit | None = None,
         dropout_key: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         heads, head_width = self.config.heads, self.config.width // self.config.heads
@@ -133,8 +130,6 @@ class Attention(_Configured):
             tf.transpose(tf.reshape(part, [rows, steps, heads, head_width]), [0, 2, 1, 3])
             for part in tf.split(self.c_attn(x), 3, -1)
         )
-        if edit is not None:
-            k, v = edit(k, v)
         q *= head_width**-0.5
 
         visible_BHTT = (tf.range(steps)[:, None] >= tf.range(steps))[None, None]
@@ -145,17 +140,18 @@ class Attention(_Configured):
             scores = tf.concat([scores, _scores(q, past.mem_k, past.visible_BS[:, None, None])], -1)
         weights = ops.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), self.config.dropout, dropout_key, 0)
         if past is None:
-            out_BHTK = ops.mix(weights, v)
+            out_BHTK = weights @ v
         else:
-            out_BHTK = ops.mix(weights[..., :steps], v) + ops.mix(weights[..., steps:], past.mem_v)
+            out_BHTK = weights[..., :steps] @ v + weights[..., steps:] @ past.mem_v
 
         out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, self.config.width])
         return ops.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
 
 
 def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:
+    scores_BHTS = tf.matmul(q_BHTK, k_BHSK, transpose_b=True)
     # A finite floor, so that a fully padded row does not become NaN.
-    return tf.where(visible_BHTS, tf.cast(ops.match(q_BHTK, k_BHSK), tf.float32), tf.float32.min)
+    return tf.where(visible_BHTS, tf.cast(scores_BHTS, tf.float32), tf.float32.min)
 
 
 @register
@@ -195,12 +191,11 @@ class Block(_Configured):
         x: tf.Tensor,
         past: Past | None = None,
         padding_mask: tf.Tensor | None = None,
-        edit: Edit | None = None,
         dropout_key: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         pre = self.config.norm == "pre"
         attended, k, v = self.attn(
-            self.ln_1(x) if pre else x, past=past, padding_mask=padding_mask, edit=edit, dropout_key=dropout_key
+            self.ln_1(x) if pre else x, past=past, padding_mask=padding_mask, dropout_key=dropout_key
         )
         if pre:
             x += attended

@@ -31,6 +31,8 @@ class Memory(NamedTuple):
         index_BHT3 = tf.stack([row, head, self.lengths[:, None, None] + step], -1)
 
         def write(old: Layers, fresh: Layers) -> Layers:
-            return tuple(tf.tensor_scatter_nd_update(a, index_BHT3, b) for a, b in zip(old, fresh, strict=True))
+            return tuple(
+                tf.tensor_scatter_nd_update(a, index_BHT3, b) for a, b in zip(old, fresh, strict=True)
+            )
 
         return Memory(write(self.mem_k, new.mem_k), write(self.mem_v, new.mem_v), self.lengths + new.lengths)

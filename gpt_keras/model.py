@@ -1,8 +1,7 @@
 """The language model: one forward pass for training, decoding and steering."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from gpt_keras import ops
 from gpt_keras.config import Config
-from gpt_keras.layers import Block, Edit, EmbeddingLayer, Norm, Past, Shape, register
+from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, register
 from gpt_keras.memory import Memory
 from gpt_keras.stored import Origin, check_version
 from gpt_keras.tokenizers import TOKENIZER_FILES, Tokenizer
@@ -29,7 +28,7 @@ class Transformer(keras.Model):
     ) -> None:
         super().__init__(**kwargs)
         self.config = config
-        self.tokenizer = tokenizer
+        self._carry(tokenizer)
         self._stddev = stddev
         self.build()
         self.origin = Origin("a model trained from scratch", self.fingerprint())
@@ -39,7 +38,9 @@ class Transformer(keras.Model):
             return
         config, policy = self.config, self.dtype_policy
         self.embedding = EmbeddingLayer(config, self._stddev, name="embedding", dtype=policy)
-        self.blocks = [Block(config, self._stddev, name=f"block_{i}", dtype=policy) for i in range(config.layers)]
+        self.blocks = [
+            Block(config, self._stddev, name=f"block_{i}", dtype=policy) for i in range(config.layers)
+        ]
         self.ln_f = Norm(config.epsilon, name="ln_f", dtype=policy) if config.norm == "pre" else None
         self.seeds = keras.random.SeedGenerator()
         self.embedding.build((None, None))
@@ -77,13 +78,11 @@ class Transformer(keras.Model):
         memory: Memory | None = None,
         *,
         padding_mask: tf.Tensor | None = None,
-        edits: Sequence[Edit] = (),
         dropout_key: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Memory]:
         """Run token ids [B, T] or embeddings [B, T, D] that follow `memory`.
 
         Returns float32 hidden states and the T new positions' memory, for `memory.append`.
-        `edits`, one a layer, rewrite the new keys and values.
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
@@ -98,14 +97,15 @@ class Transformer(keras.Model):
             # PPLM's look-ahead may step past the last position, and then reuses it.
             positions_BT = tf.minimum(positions_BT + memory.lengths[:, None], self.config.context - 1)
 
-        x_BTD = ops.dropout(self.embedding(inputs, positions=positions_BT), self.config.dropout, dropout_key, 0)
+        x_BTD = ops.dropout(
+            self.embedding(inputs, positions=positions_BT), self.config.dropout, dropout_key, 0
+        )
         keys, values = [], []
         for i, block in enumerate(self.blocks):
             x_BTD, k, v = block(
                 x_BTD,
                 past=None if memory is None else Past(memory.mem_k[i], memory.mem_v[i], visible_BS),
                 padding_mask=padding_mask,
-                edit=edits[i] if edits else None,
                 dropout_key=None if dropout_key is None else ops.fold_in(dropout_key, i + 1),
             )
             keys.append(tf.cast(k, tf.float32))
@@ -117,6 +117,9 @@ class Transformer(keras.Model):
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
         """In float32 under every policy: GPT-2's logits lie near -100, where bfloat16 steps by 0.5."""
         return ops.project(hidden, self.embedding.tokens)
+
+    def expected_embedding(self, probs_BV: tf.Tensor) -> tf.Tensor:
+        return ops.blend(probs_BV, self.embedding.tokens)
 
     def compute_output_spec(
         self, token_ids: Any, padding_mask: Any = None, training: bool = False, return_hidden: bool = False
@@ -130,8 +133,7 @@ class Transformer(keras.Model):
             raise ValueError("this model has no tokenizer; give one to Transformer(config, tokenizer)")
         return self._tokenizer
 
-    @tokenizer.setter
-    def tokenizer(self, tokenizer: Tokenizer | None) -> None:
+    def _carry(self, tokenizer: Tokenizer | None) -> None:
         if tokenizer is not None and tokenizer.vocab_size != self.config.vocab_size:
             raise ValueError(
                 f"the tokenizer has {tokenizer.vocab_size:,} tokens but the model has {self.config.vocab_size:,}"
@@ -139,24 +141,13 @@ class Transformer(keras.Model):
         self._tokenizer = tokenizer
 
     def fingerprint(self) -> str:
-        """A digest of the weights as they are now. Stored heads and controls hold it: it must never change."""
+        """A digest of the weights as they are now. Stored heads hold it: it must never change."""
         digest = hashlib.sha256()
         for block in self.blocks:
             for dense in (block.attn.c_attn, block.mlp.c_proj):
                 digest.update(np.asarray(tf.gather(dense.kernel.value, [0]), "<f4").tobytes())
                 digest.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
         return digest.hexdigest()[:16]
-
-    def with_tokens(self, tokens: Sequence[str]) -> "Transformer":
-        """A copy with more tokens, each starting as the mean embedding, so that predictions barely move."""
-        tokenizer = self.tokenizer.with_tokens(tokens)
-        config = replace(self.config, vocab_size=tokenizer.vocab_size)
-        model = Transformer(config, tokenizer, stddev=0, dtype=self.dtype_policy)
-        table, *rest = self.get_weights()
-        added = np.tile(table.mean(0), (config.vocab_size - len(table), 1))
-        model.set_weights([np.concatenate([table, added]), *rest])
-        model.origin = self.origin
-        return model
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -184,4 +175,4 @@ class Transformer(keras.Model):
     def load_assets(self, folder: str | None) -> None:
         for name, kind in TOKENIZER_FILES.items():
             if folder and Path(folder, name).exists():
-                self.tokenizer = kind(Path(folder, name).read_bytes())
+                self._carry(kind(Path(folder, name).read_bytes()))

@@ -22,15 +22,28 @@ def project(x: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """With few rows the cost is reading the weights. XLA streams a left operand as it lies but repacks
-    a right one on every call, so the weights go on the left; backwards, it is the transposed form that
-    is slow, so there they go on the right."""
+    return _in_to_out(x_RI, weight_OI), lambda dy: (_out_to_in(dy, weight_OI), tf.matmul(dy, x_RI, True))
 
-    def backward(dy_RO: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        dy_OR = _transposed(dy_RO)
-        return tf.matmul(dy_OR, weight_OI, transpose_a=True), tf.matmul(dy_OR, x_RI)
 
-    return _transposed(tf.matmul(weight_OI, _transposed(x_RI))), backward
+@tf.custom_gradient
+def _blend_few(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    return _out_to_in(y_RO, weight_OI), lambda dx: (_in_to_out(dx, weight_OI), tf.matmul(y_RO, dx, True))
+
+
+def blend(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
+    """Weighted sums of the rows of an [out, in] matrix: `project` in the other direction."""
+    return _blend_few(y_RO, tf.convert_to_tensor(weight_OI))
+
+
+# With few rows the cost is reading the weights. XLA streams a left operand as it lies but repacks a right
+# one on every call, so the weights go on the left. In the other direction that would need them transposed,
+# which is several times slower still, so there they go on the right.
+def _in_to_out(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
+    return _transposed(tf.matmul(weight_OI, _transposed(x_RI)))
+
+
+def _out_to_in(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(_transposed(y_RO), weight_OI, transpose_a=True)
 
 
 def _transposed(x: tf.Tensor) -> tf.Tensor:
@@ -40,22 +53,6 @@ def _transposed(x: tf.Tensor) -> tf.Tensor:
 
 def _opaque(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x < x.dtype.min, x.dtype.min, x)
-
-
-def match(a_BHTK: tf.Tensor, b_BHSK: tf.Tensor) -> tf.Tensor:
-    """Every dot product of a position in `a` with one in `b`: [B, H, T, S]."""
-    import os
-    if a_BHTK.shape[2] == 1 and os.environ.get("MR"):
-        return tf.reduce_sum(a_BHTK * b_BHSK, -1)[:, :, None]
-    return tf.matmul(a_BHTK, b_BHSK, transpose_b=True)
-
-
-def mix(weights_BHTS: tf.Tensor, v_BHSK: tf.Tensor) -> tf.Tensor:
-    """Weighted sums of the values: [B, H, T, K]."""
-    import os
-    if weights_BHTS.shape[2] == 1 and os.environ.get("MR"):
-        return tf.reduce_sum(weights_BHTS[:, :, 0, :, None] * v_BHSK, 2, keepdims=True)
-    return tf.matmul(weights_BHTS, v_BHSK)
 
 
 def scramble(x: tf.Tensor) -> tf.Tensor:

@@ -31,8 +31,9 @@ def load(
         if dropout is not None:
             config["config"]["dropout"] = dropout
         known = {key: config[key] for key in ("format_version", "config", "origin")}
-        model = Transformer.from_config(known | {"trainable": True, "dtype": dtype, "stddev": 0})
-        model.tokenizer = _stored_tokenizer(path)
+        model = Transformer.from_config(
+            known | {"tokenizer": _stored_tokenizer(path), "trainable": True, "dtype": dtype, "stddev": 0}
+        )
         stored.load_weights(model, path)
         return model
 
@@ -96,12 +97,18 @@ def _downloading(name: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         cause = stored.first_line(error.__cause__ or error)
-        raise ValueError(f"could not download the model {name!r}; check its name and the network: {cause}") from error
+        raise ValueError(
+            f"could not download the model {name!r}; check its name and the network: {cause}"
+        ) from error
 
 
 def _is_complete(folder: Path, weights: bool) -> bool:
     """Whether an earlier download left all that is needed, so that the hub need not be asked."""
     names = {file.name for file in folder.iterdir()}
-    shards = [int(match[1]) for name in names if (match := re.fullmatch(r"model-\d+-of-(\d+)\.safetensors", name))]
+    shards = [
+        int(match[1]) for name in names if (match := re.fullmatch(r"model-\d+-of-(\d+)\.safetensors", name))
+    ]
     has_weights = "model.safetensors" in names or (bool(shards) and len(shards) == shards[0])
-    return ("tokenizer.json" in names or {"vocab.json", "merges.txt"} <= names) and (has_weights or not weights)
+    return ("tokenizer.json" in names or {"vocab.json", "merges.txt"} <= names) and (
+        has_weights or not weights
+    )

@@ -1,4 +1,4 @@
-"""What stored models, heads and controls share: a version, an origin, and reading without running code."""
+"""What stored models and heads share: a version, an origin, and reading without running code."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_MEMBER_BYTES = 64 * 2**20  # For a configuration or a tokenizer.
-KINDS = {"Transformer": "language model", "Head": "discriminator head", "Offsets": "learned control"}
+KINDS = {"Transformer": "language model", "Head": "discriminator head"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Origin:
 
 def check_version(kind: str, found: object, newest: int) -> None:
     if found not in range(1, newest + 1):
-        raise ValueError(f"{kind} format version {found} is unknown (up to {newest} is read); upgrade gpt-keras")
+        raise ValueError(
+            f"{kind} format version {found} is unknown (up to {newest} is read); upgrade gpt-keras"
+        )
 
 
 @contextmanager

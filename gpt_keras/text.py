@@ -1,6 +1,7 @@
-"""Reading a text file, in whichever encoding it was saved."""
+"""Text as people save and type it."""
 
 import os
+import re
 
 import charset_normalizer
 
@@ -19,3 +20,8 @@ def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
     if len(raw) > max_bytes:
         raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes")
     return decode_text(raw, str(path))
+
+
+def class_name(label: str) -> str:
+    """One spelling for "Very positive", "very_positive" and the like, and for "1" and "1.0"."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", "_".join(label.casefold().split()))

@@ -24,6 +24,10 @@ _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
 }
 
 
+def plain_punctuation(text: str) -> str:
+    return text.translate(_PLAIN_PUNCTUATION)
+
+
 class Tokenizer(ABC):
     """`start_id` opens every document: the end token, or a full stop where `end_id` is None."""
 
@@ -40,10 +44,6 @@ class Tokenizer(ABC):
     @abstractmethod
     def spell(self, token: int, previous: int | None) -> bytes:
         """The UTF-8 bytes that `token` adds after `previous`; they may be part of a character."""
-
-    @abstractmethod
-    def with_tokens(self, tokens: Sequence[str]) -> "Tokenizer":
-        """A copy in which each of these strings is one token."""
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.encode(text) for text in texts]
@@ -62,14 +62,16 @@ class TextStream:
 
     def __init__(self, tokenizer: Tokenizer, previous: int | None = None) -> None:
         self._tokenizer, self._previous = tokenizer, previous
-        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = b""
 
     def push(self, token: int) -> str:
-        spelled, self._previous = self._tokenizer.spell(token, self._previous), token
-        return self._utf8.decode(spelled)
+        pending = self._held + self._tokenizer.spell(token, self._previous)
+        text, used = codecs.utf_8_decode(pending, "replace", False)
+        self._held, self._previous = pending[used:], token
+        return text
 
     def close(self) -> str:
-        return self._utf8.decode(b"", final=True)
+        return self._held.decode(errors="replace")
 
 
 class BPETokenizer(Tokenizer):
@@ -118,7 +120,9 @@ class BPETokenizer(Tokenizer):
                 previous in self._added or self._bpe.id_to_token(previous).endswith(_WORD_END)
             )
             return (" " * spaced + piece.removesuffix(_WORD_END)).encode()
-        return self._added[token].encode() if token in self._added else bytes(map(_BYTE_OF.__getitem__, piece))
+        return (
+            self._added[token].encode() if token in self._added else bytes(map(_BYTE_OF.__getitem__, piece))
+        )
 
     def with_tokens(self, tokens: Sequence[str]) -> "BPETokenizer":
         bpe = tokenizers.Tokenizer.from_buffer(self.serialized)
@@ -126,7 +130,7 @@ class BPETokenizer(Tokenizer):
         return BPETokenizer(bpe.to_str().encode())
 
     def _plain(self, text: str) -> str:
-        return text.translate(_PLAIN_PUNCTUATION) if self._by_word else text
+        return plain_punctuation(text) if self._by_word else text
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -154,15 +158,6 @@ class SentencePieceTokenizer(Tokenizer):
         if self._pieces.is_byte(token):
             return bytes([int(piece[1:-1], 16)])
         return piece.replace(_SPACE_MARK, " ").encode()
-
-    def with_tokens(self, tokens: Sequence[str]) -> "SentencePieceTokenizer":
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-        proto = ModelProto.FromString(self.serialized)
-        for piece in dict.fromkeys(token.replace(" ", _SPACE_MARK) for token in tokens if token):
-            if self._pieces.id_to_piece(self._pieces.piece_to_id(piece)) != piece:
-                proto.pieces.add(piece=piece, type=ModelProto.SentencePiece.USER_DEFINED)
-        return SentencePieceTokenizer(proto.SerializeToString())
 
 
 TOKENIZER_FILES: dict[str, type[BPETokenizer] | type[SentencePieceTokenizer]] = {

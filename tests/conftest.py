@@ -75,3 +75,40 @@ def gpt2():
     import gpt_keras
 
     return gpt_keras.load("gpt2")
+
+
+@pytest.fixture(scope="session")
+def make_head(tmp_path_factory):
+    """A head's file, whose two classes are the embeddings of two words."""
+    import numpy as np
+
+    from gpt_keras.adapters import Head
+
+    def make(model, words=("terrible", "wonderful")):
+        head = Head.for_model(model, classes=["negative", "positive"], width=model.config.width)
+        ids = [model.tokenizer.encode(f" {word}")[0] for word in words]
+        head.set_weights([model.embedding.tokens.numpy()[ids].T, np.zeros(2)])
+        path = tmp_path_factory.mktemp("head") / "head.keras"
+        head.write(path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_head_path(make_head, tiny_model):
+    return make_head(tiny_model)
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Run a command that must fail, and return its one line."""
+
+    def run(main, *argv):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(arg) for arg in argv])
+        out, err = capsys.readouterr()
+        assert stopped.value.code and not out and len(err.splitlines()) == 1, err
+        return err
+
+    return run

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 # Peak learning rates by optimizer, for tuning a trained model and for training a new one.
-TUNING_RATES = {"adamw": 1e-4, "sgd": 1e-2}
+TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
 SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
 
 SIZES = {

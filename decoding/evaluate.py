@@ -1,0 +1,155 @@
+"""Measure steered text beside unsteered text, or score a file of anyone's samples."""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from decoding import flags
+from decoding.settings import Settings, check_prompts
+from gpt_keras_cli import Parser, command, load_tensorflow, notice
+
+if TYPE_CHECKING:
+    from decoding.steering.attribute import Attribute
+
+_DEFAULT_SAMPLES = 140
+Run = tuple[str, list[dict[str, Any]], float | None]  # A row's name, its samples, and the seconds they took.
+
+
+def _parser() -> Parser:
+    parser = Parser("decoding.evaluate", __doc__)
+    add = parser.add_argument
+    add(
+        "--prompts",
+        metavar="FILE",
+        help="one a line (default: the PPLM paper's, repeated to give 140 samples)",
+    )
+    add("--strengths", nargs="+", type=float, metavar="S", help="a row for each, and a plot")
+    add("--samples", metavar="FILE", help="score these: JSON Lines with text and prompt, or one text a line")
+    add("--topic", help="what the topic judge looks for (default: the bag's name)")
+    add(
+        "--sentiment",
+        choices=("positive", "negative"),
+        help="what the sentiment judge looks for (default: by class)",
+    )
+    add("--out", metavar="DIR", help="for the samples, the report and the plot (default: a new one in runs/)")
+    flags.add_shared(parser)
+    return parser
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    options = {"seed": 0} | flags.options(parser, args)
+    if not (args.bag_of_words or args.discrim or args.samples):
+        parser.error("give something to evaluate: -B, -D or --samples")
+    if args.strengths and (args.strength is not None or args.samples):
+        parser.error("--strengths goes with neither --strength nor --samples")
+    for strength in args.strengths or ():
+        Settings(**options, strength=strength)
+
+    load_tensorflow()
+    from decoding import judges, measures, protocol, report
+    from gpt_keras.files import check_new
+
+    out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
+    check_new(out)
+    steer = flags.attributes(args)
+    topics, positive = _targets(args, steer)
+    about: dict[str, Any] = {"judges": judges.NAMES, "topics": topics, "positive": positive}
+    if args.samples:
+        runs: Iterator[Run] = iter([(Path(args.samples).name, _read_samples(args.samples), None)])
+    else:
+        usual = protocol.TOPIC_PROMPTS if args.bag_of_words else protocol.SENTIMENT_PROMPTS
+        prompts = flags.read_prompts(args.prompts) if args.prompts else usual
+        options.setdefault("num_samples", math.ceil(_DEFAULT_SAMPLES / len(prompts)))
+        check_prompts(prompts, Settings(**options))
+        about |= {
+            "model": args.model,
+            "bags": args.bag_of_words,
+            "heads": args.discrim,
+            "classes": args.class_label,
+        }
+        about["settings"] = Settings(**options).unsteered() | options
+        runs = _generate(args, prompts, steer, options)
+
+    rows = []
+    for name, samples, seconds in runs:
+        out.mkdir(parents=True, exist_ok=True)
+        with open(out / "samples.jsonl", "a", encoding="utf-8") as file:
+            file.writelines(json.dumps(sample | {"row": name}) + "\n" for sample in samples)
+        notice(f"judging {name}")
+        judged = [measures.Judged(sample["prompt"], sample["text"], topics, positive) for sample in samples]
+        rows.append(report.Row(name, len(samples), seconds, measures.measure(judged)))
+
+    (out / "report.json").write_text(json.dumps(about | {"rows": [row._asdict() for row in rows]}, indent=1))
+    if args.strengths and "control" in rows[0].measures:
+        report.plot(rows, out / "control.png")
+    print(report.table(rows), "\n\nIn brackets: 95% intervals. Seconds include compiling.")
+    print(
+        "\n".join(
+            f"{key}: {json.dumps(value)}" for key, value in about.items() if value not in ([], (), None)
+        )
+    )
+    print(f"Kept in {out}: {', '.join(sorted(file.name for file in out.iterdir()))}")
+
+
+def _targets(args: argparse.Namespace, steer: "Sequence[Attribute]") -> tuple[tuple[str, ...], bool | None]:
+    """What the judges look for: the topics, and whether the text should be positive."""
+    from decoding import Classifier
+
+    named = [Path(name).stem.lower().replace("_", " ") for name, weight in flags.bags(args) if weight > 0]
+    wanted = [
+        ("positive" in head.label) == (head.weight > 0)
+        for head in steer
+        if isinstance(head, Classifier) and head.label.removeprefix("very_") in ("positive", "negative")
+    ] + [True] * ("positive words" in named)
+    topics = (args.topic,) if args.topic else tuple(name for name in named if name != "positive words")
+    positive = args.sentiment == "positive" if args.sentiment else next(iter(wanted), None)
+    if not topics and positive is None:
+        notice("no judge knows this target, so control is not measured; see --topic and --sentiment")
+    return topics, positive
+
+
+def _generate(
+    args: argparse.Namespace, prompts: Sequence[str], steer: "Sequence[Attribute]", options: dict[str, Any]
+) -> Iterator[Run]:
+    import decoding
+    import gpt_keras
+
+    model, settings = gpt_keras.load(args.model, dtype=args.precision), Settings(**options)
+    rows = {"unsteered": decoding.generate_samples(model, prompts, progress=True, **settings.unsteered())}
+    for strength in args.strengths or [settings.strength]:
+        name = "steered" if strength is None else f"strength {strength:g}"
+        rows[name] = decoding.generate_samples(
+            model, prompts, steer=steer, progress=True, **options | {"strength": strength}
+        )
+    for name, samples in rows.items():
+        started = time.monotonic()
+        drawn = list(map(asdict, samples))
+        yield name, drawn, time.monotonic() - started
+
+
+def _read_samples(path: str) -> list[dict[str, Any]]:
+    lines = flags.read_prompts(path)
+    if not lines[0].startswith("{"):
+        return [{"prompt": "", "text": line} for line in lines]
+    samples = []
+    for number, line in enumerate(lines, 1):
+        try:
+            sample = {"prompt": ""} | {key.lower(): value for key, value in json.loads(line).items()}
+        except (ValueError, AttributeError):
+            sample = {}
+        if not (isinstance(sample.get("text"), str) and isinstance(sample.get("prompt"), str)):
+            raise ValueError(f'sample {number} of {path} is not a JSON object with a "text" string')
+        samples.append(sample)
+    return samples
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""The flags that `generate` and `evaluate` share, and the objects they stand for."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from decoding.settings import CLASSIC, Settings, check_weight
+from gpt_keras_cli import Parser
+
+if TYPE_CHECKING:
+    from decoding.steering.attribute import Attribute
+
+_MAX_PROMPT_FILE_BYTES = 50 * 2**20
+
+
+def add_shared(parser: Parser) -> None:
+    add = parser.add_argument
+    add(
+        "--model",
+        "--pretrained_model",
+        default="gpt2",
+        help="a hub name, a folder or a .keras file (default: gpt2)",
+    )
+    add("--precision", choices=("float32", "mixed_bfloat16", "mixed_float16"), help="default: float32")
+    add("--length", type=int, help=f"new tokens at most (default: {Settings.length})")
+    add("--num_samples", type=int, help="samples for each prompt")
+    add(
+        "--batch_size",
+        type=int,
+        help=f"rows decoded at once; changes no text (default: {Settings.batch_size})",
+    )
+    add("--seed", type=int, help="makes the run repeatable")
+
+    decoders = parser.add_argument_group("decoders", "With neither filter given, top_p is 0.9.")
+    either = decoders.add_mutually_exclusive_group()
+    either.add_argument("--sample", action="store_true", help="draw tokens at random (the default)")
+    either.add_argument("--greedy", action="store_true", default=None, help="always take the likeliest token")
+    either.add_argument("--beams", type=int, help="beam search of this width")
+    add = decoders.add_argument
+    add("--temperature", type=float, help="below 1 is safer, above 1 wilder")
+    add("--top_k", type=int, help="keep the k likeliest tokens; 0 keeps all")
+    add("--top_p", type=float, help="keep the likeliest tokens up to this mass; 1 keeps all")
+    add("--repetition_penalty", type=float, help="above 1 discourages tokens already used")
+    add("--no_repeat_ngram", type=int, metavar="N", help="never repeat a run of N tokens")
+    add(
+        "--stop",
+        nargs="+",
+        action="extend",
+        type=_unescape,
+        metavar="TEXT",
+        help=r"end at this; \n is a newline",
+    )
+
+    add = parser.add_argument_group("steering", "A negative weight steers away.").add_argument
+    add(
+        "-B",
+        "--bag_of_words",
+        action="append",
+        default=[],
+        metavar="BAG[:WEIGHT]",
+        help="a topic or a file; repeat, or join with ;",
+    )
+    add(
+        "-D",
+        "--discrim",
+        action="append",
+        default=[],
+        metavar="HEAD[:WEIGHT]",
+        help="sentiment, clickbait or a head's file",
+    )
+    add(
+        "--class_label",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="by name or number, one for each -D",
+    )
+    add("--strength", type=float, help="0 is unsteered (default: 1)")
+    add("--best_of", type=int, metavar="N", help="draw N for each sample and keep the best")
+    add("--grad_length", type=int, help="steer this many tokens only")
+    add("--horizon_length", type=int, help="a head's look-ahead (default: 1 with a classic knob, else 0)")
+
+    about = "Any of these selects the published algorithm, with top_k 10 unless a filter is given."
+    add = parser.add_argument_group("classic knobs", about).add_argument
+    for name, meaning in {
+        "stepsize": "of each gradient step",
+        "num_iterations": "gradient steps a token",
+        "gamma": "the power of the gradient's norm",
+        "kl_scale": "the weight of the KL term",
+        "gm_scale": "the steered distribution's share of the fusion",
+        "window_length": "memory positions that are perturbed; 0 is all",
+    }.items():
+        add(f"--{name}", type=type(CLASSIC[name]), help=f"{meaning} (default: {CLASSIC[name]})")
+    add(
+        "--window", choices=("oldest", "newest"), help=f"where the window lies (default: {CLASSIC['window']})"
+    )
+    add("--decay", action="store_true", default=None, help="ramp the perturbation up across the window")
+
+
+def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were given, checked."""
+    given = {f.name: getattr(args, f.name) for f in fields(Settings) if getattr(args, f.name) is not None}
+    try:
+        settings = Settings(**given)
+    except ValueError as error:
+        parser.error(str(error))
+    if len(args.discrim) != len(args.class_label):
+        parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
+    idle = [
+        *settings.classic_given,
+        *(name for name in ("strength", "grad_length", "horizon_length") if name in given),
+    ]
+    if idle and not (args.bag_of_words or args.discrim):
+        parser.error(f"--{idle[0]} needs something to steer toward: give -B or -D")
+    return given
+
+
+def bags(args: argparse.Namespace) -> list[tuple[str, float]]:
+    named = []
+    for flag in args.bag_of_words:
+        parts = [flag] if Path(flag).is_file() else [part.strip() for part in flag.split(";") if part.strip()]
+        named += map(_weighted, parts or [flag])
+    return named
+
+
+def attributes(args: argparse.Namespace) -> "list[Attribute]":
+    """The bags, then the heads."""
+    from decoding import Classifier, Topic
+
+    heads = zip(map(_weighted, args.discrim), args.class_label, strict=True)
+    return [
+        *(Topic(*bag) for bag in bags(args)),
+        *(Classifier(name, label, weight) for (name, weight), label in heads),
+    ]
+
+
+def read_prompts(path: str) -> list[str]:
+    from gpt_keras.text import read_text
+
+    prompts = [line.strip() for line in read_text(path, _MAX_PROMPT_FILE_BYTES).split("\n") if line.strip()]
+    if not prompts:
+        raise ValueError(f"{path} holds no text")
+    return prompts
+
+
+def _weighted(text: str) -> tuple[str, float]:
+    name, _, suffix = text.rpartition(":")
+    try:
+        weight = float(suffix)
+    except ValueError:
+        return text, 1.0
+    return (name, check_weight(weight)) if name and not Path(text).is_file() else (text, 1.0)
+
+
+def _unescape(text: str) -> str:
+    return text.replace(r"\n", "\n").replace(r"\t", "\t")

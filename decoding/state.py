@@ -1,0 +1,101 @@
+"""What the decoding step carries from token to token, and how a prompt becomes it."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from gpt_keras import Memory, Transformer, ops
+
+_MIN_SLOTS = 64
+_PREFILL_TOKENS = 1024
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The part of steering that shapes the compiled program. Equal plans share one."""
+
+    method: Callable[..., Any] | None = None  # One of `pplm.steer` and `budget.steer`.
+    losses: tuple[Callable[..., tf.Tensor], ...] = ()
+    horizon: int = 0
+
+
+class Steering(NamedTuple):
+    """The part of steering that is data."""
+
+    weights: tuple[tf.Tensor, ...] = ()  # For each of the plan's losses: its weight,
+    tensors: tuple[tuple[tf.Tensor, ...], ...] = ()  # and its arguments.
+
+
+class State(NamedTuple):
+    """Every field has the batch as its first axis."""
+
+    tokens: tf.Tensor  # The window. Its newest token, at `memory.lengths`, is not yet in the memory.
+    memory: Memory
+    hidden_sum: tf.Tensor  # Of the positions in the memory.
+    steered: tuple[Memory, ...]  # The perturbed memory, if the plan has a method.
+    norms: tf.Tensor  # The largest gradient norm so far, a layer.
+    pushed: tf.Tensor  # How hard the last few tokens were pushed: a fading sum.
+    key: tf.Tensor
+    count: tf.Tensor  # Tokens generated so far.
+    done: tf.Tensor
+
+
+def slots_for(needed: int, context: int) -> int:
+    """Memory sizes are powers of two, so that all lengths share a few compiled shapes."""
+    return min(context, max(_MIN_SLOTS, 1 << (needed - 1).bit_length()))
+
+
+def window(ids: tf.Tensor, context: int) -> tf.Tensor:
+    """Positions are absolute, so a text past the context starts afresh from its last three quarters."""
+    size = tf.size(ids)
+    return tf.concat([ids[:1], ids[tf.where(size > context, size - context * 3 // 4, 1) :]], 0)
+
+
+def row_key(seed: tf.Tensor | int, sample: tf.Tensor | int, prompt_ids: tf.Tensor) -> tf.Tensor:
+    """Randomness depends on the seed, the prompt and the sample's number, and never on the batch."""
+    mixed = ops.fold_in(tf.cast(prompt_ids, tf.uint32), tf.range(tf.size(prompt_ids)))
+    digest = tf.reduce_sum(tf.cast(mixed, tf.int64)) % 2**32
+    return ops.fold_in(ops.fold_in(tf.cast(seed, tf.uint32), digest), sample)
+
+
+def prefill(model: Transformer, plan: Plan, ids_BT: tf.Tensor, sizes_B: tf.Tensor, slots: int) -> State:
+    """Read windows, padded on the right. The caller sets `key` and `count`."""
+    rows, steps, last_B = ids_BT.shape[0], tf.shape(ids_BT)[1], sizes_B - 1
+    hidden_BTD, new = model.forward(ids_BT)
+    shape = [rows, model.config.heads, slots, None]
+    mem_k, mem_v = tf.nest.map_structure(
+        lambda x: tf.ensure_shape(tf.pad(x, [[0, 0], [0, 0], [0, slots - steps], [0, 0]]), shape), new[:2]
+    )
+    memory = Memory(mem_k, mem_v, last_B)
+    return State(
+        tokens=tf.ensure_shape(tf.pad(ids_BT, [[0, 0], [0, slots + 1 - steps]]), [rows, slots + 1]),
+        memory=memory,
+        hidden_sum=tf.reduce_sum(hidden_BTD * tf.sequence_mask(last_B, steps, tf.float32)[..., None], 1),
+        steered=(memory,) if plan.method else (),
+        norms=tf.zeros([rows, model.config.layers]),
+        pushed=tf.zeros([rows]),
+        key=tf.zeros([rows], tf.uint32),
+        count=tf.zeros([rows], tf.int32),
+        done=tf.zeros([rows], tf.bool),
+    )
+
+
+def read_texts(model: Transformer, plan: Plan, texts: Sequence[Sequence[int]], slots: int) -> State:
+    """`prefill` for texts of any lengths: each distinct one once, with others of about its length.
+
+    It runs eagerly: that costs a tenth of a second, where compiling for each length would cost several.
+    """
+    windows = {
+        text: window(tf.constant(text), model.config.context).numpy() for text in set(map(tuple, texts))
+    }
+    order, parts = sorted(windows, key=lambda text: (len(windows[text]), text)), []
+    for bits, group in itertools.groupby(order, key=lambda text: max(16, len(windows[text])).bit_length()):
+        while batch := [windows[text] for text in itertools.islice(group, max(1, _PREFILL_TOKENS >> bits))]:
+            ids_BT = np.stack([np.pad(ids, (0, len(batch[-1]) - len(ids))) for ids in batch])
+            parts.append(prefill(model, plan, tf.constant(ids_BT), tf.constant(list(map(len, batch))), slots))
+    rows = [order.index(tuple(text)) for text in texts]
+    return tf.nest.map_structure(lambda *xs: tf.gather(tf.concat(xs, 0), rows), *parts)

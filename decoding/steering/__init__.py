@@ -1,0 +1,1 @@
+"""Attributes, and the ways of steering toward them."""

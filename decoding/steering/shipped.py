@@ -1,0 +1,35 @@
+"""Heads and controls by name or path. A shipped one is stored as NAME.MODEL.keras, for each model it fits."""
+
+import os
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from gpt_keras import Transformer
+from gpt_keras.adapters import Adapter
+from gpt_keras.stored import KINDS
+
+A = TypeVar("A", bound=Adapter)
+
+
+class Versions(Generic[A]):
+    """A user's file, or every version of a shipped name."""
+
+    def __init__(self, kind: type[A], folder: str, name_or_path: str | os.PathLike[str]) -> None:
+        name, what = os.fspath(name_or_path), KINDS[kind.__name__]
+        files = sorted((Path(__file__).parent / folder).glob("*.keras"))
+        paths = (
+            [Path(name)]
+            if Path(name).is_file()
+            else [f for f in files if f.name.split(".")[0] == name.lower()]
+        )
+        if not paths:
+            names = ", ".join(dict.fromkeys(file.name.split(".")[0] for file in files))
+            raise ValueError(f"unknown {what} {name!r}: not a file, nor one of {names}")
+        self.what = f"the {what} {name}"
+        self.all = sorted((kind.read(path) for path in paths), key=lambda adapter: adapter.origin.name)
+
+    def pick(self, model: Transformer) -> A:
+        """The version made for this model's base; any other is refused."""
+        chosen = max(self.all, key=lambda adapter: adapter.origin.fingerprint == model.origin.fingerprint)
+        chosen.check(self.what, model)
+        return chosen

@@ -1,0 +1,65 @@
+"""One decoding step's passes through the model, as a steering method uses them."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from decoding.state import Plan, State, Steering
+from decoding.steering.attribute import Step
+from gpt_keras import Memory, Transformer
+
+
+class Pass(NamedTuple):
+    hidden: tf.Tensor  # [B, D]
+    logits: tf.Tensor  # [B, V]
+    new: Memory
+
+
+class View:
+    """Runs each row's newest token on any memory. `clean` is that pass on the unperturbed one."""
+
+    def __init__(self, model: Transformer, plan: Plan, state: State, steering: Steering) -> None:
+        self.model, self.plan, self.state, self.steering = model, plan, state, steering
+        self.clean = self.run(state.memory)
+
+    def recent(self, n: int) -> tf.Tensor:
+        slots_BN = tf.maximum(self.state.memory.lengths[:, None] - tf.range(n), 0)
+        return tf.gather(self.state.tokens, slots_BN, batch_dims=1)
+
+    def run(self, memory: Memory) -> Pass:
+        hidden_B1D, new = self.model.forward(self.recent(1), memory)
+        hidden_BD = hidden_B1D[:, 0]
+        return Pass(hidden_BD, self.model.logits(hidden_BD), new)
+
+    def losses(self, run: Pass, current_BD: tf.Tensor, horizon: int) -> list[tf.Tensor]:
+        """Each attribute's loss. A head's mean takes in the clean past, `current_BD` and `horizon` more steps."""
+
+        def mean_hidden(step: Step) -> tf.Tensor:
+            total_BD = (
+                self.state.hidden_sum + current_BD + (self._look_ahead(step, horizon) if horizon else 0)
+            )
+            return total_BD / tf.cast(self.state.memory.lengths[:, None] + 1 + horizon, tf.float32)
+
+        step = Step(run.hidden, run.logits, mean_hidden, self.recent)
+        losses = [
+            loss(step, *tensors)
+            for loss, tensors in zip(self.plan.losses, self.steering.tensors, strict=True)
+        ]
+        for loss_B in losses:
+            if loss_B.shape != run.hidden.shape[:1]:
+                raise ValueError(
+                    f"an attribute's loss must give one value a row, got the shape {loss_B.shape}"
+                )
+        return losses
+
+    def _look_ahead(self, step: Step, horizon: int) -> tf.Tensor:
+        """The summed hidden states of `horizon` steps on the clean memory, each fed the expected embedding."""
+        expected_BD = self.model.expected_embedding(tf.exp(step.log_probs))
+        memory = self.state.memory.append(self.clean.new)
+        inputs_BTD = tf.repeat(expected_BD[:, None], horizon, 1)
+        return tf.reduce_sum(self.model.forward(inputs_BTD, memory)[0], 1)
+
+
+def gradient_scale(model: Transformer) -> float:
+    """What to multiply a loss by, and divide its gradient by, so that float16 does not round it to zero."""
+    return 128.0 if model.compute_dtype == "float16" else 1.0

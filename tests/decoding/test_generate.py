@@ -1,0 +1,94 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import gpt_keras
+from decoding import generate_text
+from decoding.generate import main
+
+PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterations 3 --num_samples 10 --stepsize 0.03
+--window_length 5 --kl_scale 0.01 --gm_scale 0.99 --colorama --sample"""
+
+
+@pytest.fixture
+def run(tiny_model, capsys, monkeypatch):
+    monkeypatch.setattr(gpt_keras, "load", lambda *_, **__: tiny_model)  # Its programs are compiled already.
+
+    def run(*argv):
+        main([str(arg) for arg in argv])
+        return capsys.readouterr()
+
+    return run
+
+
+def test_an_unseeded_run_reports_a_seed_that_repeats_it(run):
+    out, err = run("--top_p", 0.9)
+    assert run("--top_p", 0.9, "--seed", re.fullmatch(r"seed (\d+)\n", err)[1]) == (out, "")
+
+
+def test_json_has_a_line_for_each_sample_of_each_prompt(run, tiny_model, tmp_path):
+    (tmp_path / "p").write_bytes("The café\r\n\r\nA war \r\n".encode("utf-16"))
+    out, _ = run("--prompts", tmp_path / "p", "--num_samples", 2, "--seed", 7, "--length", 5, "--json")
+    lines = [json.loads(line) for line in out.splitlines()]
+    assert [(line["prompt"], line["index"]) for line in lines] == [
+        (p, i) for p in ("The café", "A war") for i in (0, 1)
+    ]
+    assert lines[2]["text"] == generate_text(tiny_model, "A war", seed=7, length=5)
+    assert (len(lines[2]["token_ids"]), lines[2]["seed"], lines[2]["finish_reason"]) == (5, 7, "length")
+
+
+def test_the_published_command_shows_a_baseline_and_colours_the_bag(run):
+    out, _ = run(*PUBLISHED.split(), "--seed", 0)
+    assert re.findall(r"^== (.*) ==$", out, re.M) == ["unsteered", *(f"steered {n}" for n in range(1, 11))]
+    assert set(re.findall("\x1b\\[1;31m(.*?)\x1b", out)) & {"army", "war", "soldier"}
+
+
+def test_bags_and_heads_combine_and_best_of_reports_scores(run, tiny_head_path):
+    flags = ["-B", "space;military:-0.5", "-D", f"{tiny_head_path}:2", "--class_label", 1, "--best_of", 4]
+    out, _ = run(*flags, "--cond_text", "Ignored", "--uncond", "--json", "--length", 8)
+    line = json.loads(out)
+    assert line["prompt"] == "" and set(line["scores"]) == {"total", "attribute", "fluency", "diversity"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--top_p 1.5", "top_p must be in (0, 1], got 1.5"),
+        ("--temperature nan", "temperature must be"),
+        ("--length 1000000", "length must be a whole number from 1 to 100,000"),
+        ("--num_samples 100000 --best_of 2", "limit of 100,000"),
+        ("--model no/such/file.keras", "unknown model"),
+        ("-B nonsense", "unknown bag 'nonsense'"),
+        ("-B empty.txt", "the bag empty.txt is empty"),
+        ("-B space:nan", "a weight must be"),
+        ("-B space --strength 1 --stepsize 0.1", "give only one"),
+        ("--strength 2", "give -B or -D"),
+        ("-D sentiment", "--class_label"),
+        ("-D sentiment --class_label 9", "2 very_positive"),
+        ("-D nonsense --class_label 1", "nor one of clickbait, sentiment"),
+        ("-D empty.txt --class_label 1", "damaged"),
+        ("--prompts empty.txt", "holds no text"),
+        ("--prompts absent.txt", "absent.txt"),
+        ("--greedy --best_of 3", "needs sampling"),
+    ],
+)
+def test_bad_input_gives_one_line(refusal, tmp_path, monkeypatch, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.txt").write_text("\n\n")
+    assert cause in refusal(main, *flags.split())
+
+
+@pytest.mark.parametrize("ending", ["pipe", "interrupt"])
+def test_a_closed_pipe_ctrl_c_and_an_ascii_console_are_quiet(tiny_model_path, monkeypatch, ending):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    flags = ["--model", tiny_model_path, "--prompt", "🐉", "--length", "100000", "--greedy"]
+    command = [sys.executable, "-m", "decoding.generate", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(5).startswith(b"?")
+        process.stdout.close() if ending == "pipe" else process.send_signal(signal.SIGINT)
+        assert not process.stderr.read().strip()
+    assert process.returncode == (141 if ending == "pipe" else 130)

@@ -1,0 +1,146 @@
+"""The published algorithm."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from decoding import Classifier, Topic, generate_samples
+from decoding.arguments import Numbers
+from decoding.compiled import compiled
+from decoding.settings import Settings
+from decoding.state import read_texts
+from decoding.steering import pplm
+from decoding.steering.binding import bind
+from decoding.steering.view import View
+from decoding.step import advance
+from gpt_keras import Memory
+
+WORDS, PROMPT = ["army", "war", "moon"], "It was a wonderful day"
+
+
+def plain_pplm(
+    model, length, *, stepsize, num_iterations, gamma, kl_scale, gm_scale, window_length, temperature
+):
+    """Eager, one row, a growing memory, and the whole text run again for p: the paper's equations."""
+    ids = [model.tokenizer.start_id, *model.tokenizer.encode(PROMPT)]
+    bag = [model.tokenizer.encode(f" {word}")[0] for word in WORDS]
+    h, norms, pushes = tf.stack(model.forward(np.array([ids[:-1]]))[1][:2]), 0.0, []  # [2, L, 1, H, S, K]
+
+    def run(h):
+        memory = Memory(tuple(tf.unstack(h[0])), tuple(tf.unstack(h[1])), tf.constant([h.shape[4]]))
+        hidden, new = model.forward(np.array([ids[-1:]]), memory)
+        return model.logits(hidden)[0, 0], tf.stack(new[:2])
+
+    for _ in range(length):
+        p, delta = tf.nn.softmax(model(np.array([ids]))[0, -1]), tf.zeros_like(h)
+        for _ in range(num_iterations):
+            with tf.GradientTape() as tape:
+                tape.watch(delta)
+                q = tf.nn.softmax(run(h + delta)[0])
+                loss = -tf.math.log(tf.reduce_sum(tf.gather(q, bag))) + kl_scale * tf.reduce_sum(
+                    q * tf.math.log(q / p)
+                )
+            g = tape.gradient(loss, delta) * (np.arange(h.shape[4]) < window_length)[:, None]
+            norms = tf.maximum(norms, tf.sqrt(tf.reduce_sum(g**2, [0, 2, 3, 4, 5], keepdims=True)))
+            delta -= stepsize * g / norms**gamma
+        logits, new = run(h + delta)
+        fused = tf.nn.softmax(logits / temperature) ** gm_scale * p ** (1 - gm_scale)
+        ids.append(int(np.argmax(fused)))
+        pushes.append(float(np.log(np.max(fused) / np.sum(fused) / p[ids[-1]])))
+        h = tf.concat([h + delta, new], 4)
+    return ids[-length:], pushes
+
+
+def sample(model, steer=None, **options):
+    return next(generate_samples(model, PROMPT, steer=Topic(WORDS) if steer is None else steer, **options))
+
+
+@pytest.mark.parametrize("temperature", [1.0, 3.0])
+def test_the_compiled_step_equals_the_equations(tiny_model, temperature):
+    knobs = {
+        "stepsize": 0.4,
+        "num_iterations": 2,
+        "gamma": 1.5,
+        "kl_scale": 0.3,
+        "gm_scale": 0.8,
+        "window_length": 4,
+    }
+    tokens, pushes = plain_pplm(tiny_model, 6, temperature=temperature, **knobs)
+    found = sample(tiny_model, length=6, top_k=1, temperature=temperature, **knobs)
+    assert found.token_ids == tokens != sample(tiny_model, (), length=6, greedy=True).token_ids
+    if temperature == 1:
+        np.testing.assert_allclose(found.pushes, pushes, atol=1e-3)
+
+
+def view_of(model, steer, prompt=PROMPT, **options):
+    plan, steering, _ = bind(model, steer, Settings(**options))
+    state = read_texts(model, plan, [[model.tokenizer.start_id, *model.tokenizer.encode(prompt)]], 64)
+    return View(model, plan, state, steering)
+
+
+def test_the_gradient_passes_a_finite_difference_check(tiny_model):
+    view = view_of(tiny_model, Topic([*WORDS, "day off"]), stepsize=0.1)
+    memory = view.state.memory
+    direction = tf.nest.map_structure(lambda x: tf.random.stateless_normal(x.shape, [0, 1]), memory[:2])
+
+    def loss(at):
+        moved = tf.nest.map_structure(lambda x, d: x + at * d, memory[:2], direction)
+        return pplm.objective(view, Memory(*moved, memory.lengths), 0.5)[0]
+
+    at = tf.constant(0.2)
+    with tf.GradientTape() as tape:
+        tape.watch(at)
+        value = loss(at)
+    slope = float(tape.gradient(value, at))
+    assert abs(slope) > 0.05 and slope == pytest.approx(float(loss(0.205) - loss(0.195)) / 0.01, rel=0.02)
+
+
+def test_no_step_is_unsteered_and_steps_change_no_weight_and_recompile_nothing(tiny_model):
+    weights, plain = tiny_model.get_weights(), sample(tiny_model, (), seed=1, top_k=10).token_ids
+    assert sample(tiny_model, seed=1, stepsize=0).token_ids == plain
+    program = compiled(advance, tiny_model, view_of(tiny_model, Topic(WORDS), stepsize=0).plan)
+    traces = program.experimental_get_tracing_count()
+    assert sample(tiny_model, seed=1, stepsize=0.5, grad_length=0).token_ids == plain
+    assert (
+        sample(tiny_model, Topic(["star"]), seed=1, stepsize=0.5, num_iterations=5, decay=True).token_ids
+        != plain
+    )
+    assert program.experimental_get_tracing_count() == traces
+    assert all(map(np.array_equal, weights, tiny_model.get_weights()))
+
+
+@pytest.mark.parametrize(
+    ("options", "mask"),
+    [
+        ({"window_length": 0}, [1, 1, 1, 1, 1]),
+        ({"window_length": 2}, [1, 1, 0, 0, 0]),
+        ({"window_length": 2, "decay": True}, [0.5, 1, 0, 0, 0]),
+        ({"window_length": 2, "decay": True, "window": "newest"}, [0, 0, 0, 0.5, 1]),
+        ({"window_length": 5, "decay": True}, [1, 1, 1, 1, 1]),
+    ],
+)
+def test_windows(options, mask):
+    assert pplm.window(tf.constant([5]), 8, Numbers.of(Settings(**options)))[0, :5].numpy().tolist() == mask
+
+
+def test_a_look_ahead_may_pass_the_end_of_the_context(tiny_model, tiny_head_path):
+    found = sample(
+        tiny_model, Classifier(tiny_head_path, 1), stepsize=0.5, horizon_length=2, length=70, seed=0
+    )
+    assert len(found.token_ids) == 70 and np.abs(found.pushes).max() > 0.01
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("number", range(5))
+def test_the_authors_tokens_and_losses(gpt2, shared, make_head, number):
+    case = json.loads((shared / "pplm_greedy.json").read_text())[number]
+    steer = [Topic(case["bag"])] if "bag" in case else []
+    steer += [Classifier(make_head(gpt2, case["head_words"]), 1)] if "head_words" in case else []
+    (found,) = generate_samples(gpt2, case["prompt"], steer=steer, greedy=True, length=16, **case["settings"])
+    assert (found.token_ids, found.text) == (case["token_ids"], case["text"])
+    view = view_of(gpt2, steer, case["prompt"], **case["settings"])
+    assert float(pplm.objective(view, view.state.memory, 0.01)[0]) == pytest.approx(
+        case["losses"][0][0], abs=1e-3
+    )

@@ -1,0 +1,152 @@
+"""Attributes, the strength knob and ranking."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import gpt_keras
+from decoding import Attribute, Classifier, Step, Topic, generate_samples, protocol
+from decoding.samples import Draft
+from decoding.settings import Settings
+from decoding.steering import bags, ranking
+from gpt_keras.adapters import Head
+
+WORDS = ["army", "war", "soldier", "moon", "star", "planet"]
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def draw(model, steer, **options):
+    return list(
+        generate_samples(model, "The", steer=steer, **{"num_samples": 16, "length": 24, "seed": 0} | options)
+    )
+
+
+def bag_words(samples):
+    return sum(sample.text.count(f" {word}") for sample in samples for word in WORDS)
+
+
+def test_strength_and_weight_order_the_effect(tiny_model):
+    away, none, some, much = (
+        draw(tiny_model, Topic(WORDS, weight), strength=strength)
+        for weight, strength in ((-1, 3), (1, 0), (1, 0.3), (1, 3))
+    )
+    assert bag_words(away) < bag_words(none) < bag_words(some) < bag_words(much)
+    plain = [sample.token_ids for sample in draw(tiny_model, ())]
+    assert [sample.token_ids for sample in none] == plain
+    assert [sample.token_ids for sample in draw(tiny_model, Topic(WORDS, 0))] == plain
+
+
+def test_grad_length_ends_the_push(tiny_model):
+    pushes = np.abs([s.pushes for s in draw(tiny_model, Topic(WORDS), grad_length=5) if len(s.pushes) == 24])
+    assert pushes[:, :5].mean() > 0.05 and pushes[:, 5:].max() < 1e-4
+
+
+def test_a_users_attribute_combines_with_a_head(tiny_model, tiny_head_path):
+    early = Attribute(lambda step: -tf.reduce_logsumexp(step.log_probs[:, 1:60], -1))
+    steered, plain = (
+        draw(tiny_model, [early, Classifier(tiny_head_path, "Positive", 0.3)]),
+        draw(tiny_model, ()),
+    )
+    counts = [
+        sum(token < 60 for sample in samples for token in sample.token_ids) for samples in (steered, plain)
+    ]
+    assert counts[0] > 1.2 * counts[1]
+    with pytest.raises(ValueError, match="one value a row"):
+        draw(tiny_model, Attribute(lambda step: step.log_probs))
+
+
+@pytest.mark.parametrize(("dtype", "options"), [("mixed_float16", {"stepsize": 0.5}), ("mixed_bfloat16", {})])
+def test_steering_works_in_mixed_precision(make_model, dtype, options):
+    samples = draw(make_model(dtype=dtype), Topic(WORDS), **options)
+    assert 0.02 < np.mean([push for sample in samples for push in sample.pushes]) < 20
+
+
+def test_a_phrase_counts_by_the_chance_that_it_is_finished(tiny_model):
+    tokenizer = tiny_model.tokenizer
+    the, moon = tokenizer.encode(" the moon")
+    loss, tensors = Topic(["the moon", "the moon"])._bind(tiny_model)
+    flat = tf.zeros([2, tokenizer.vocab_size])
+    step = Step(None, flat, None, lambda n: tf.constant([[5] * n, [the] * n]))
+    chance = float(tf.nn.softmax(tiny_model(np.array([[tokenizer.start_id, the]])))[0, 1, moon])
+    expected = [-math.log(share / tokenizer.vocab_size) for share in (chance, chance + 1)]
+    np.testing.assert_allclose(loss(step, *tensors), expected, rtol=1e-4)
+
+
+def test_the_shipped_bags_are_large_and_share_nothing_with_the_related_words():
+    assert len(bags.shipped()) == 10
+    words = [{word.lower() for word in bags.read_bag(name)} for name in bags.shipped()]
+    assert min(map(len, words)) >= 100
+    for topic in protocol.TOPICS:
+        assert protocol.related_words(topic, " . ".join(set().union(*words))) == 0
+    assert protocol.related_words("space", "SpaceX saw Titan, not titanium") == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "café\nblack hole\nMars\n",
+        "\r\n café \r\n\r\nblack  hole\r\nMars\r\nmars",
+        '# mine\ncafé, "black hole";Mars\t',
+        "1. café\n- black hole\n* Mars",
+    ],
+)
+def test_bag_files_as_people_save_them(tmp_path, content):
+    (tmp_path / "bag").write_bytes(content.encode("cp1252"))
+    assert Topic(tmp_path / "bag").words == ["café", "black hole", "Mars", "mars"]
+
+
+def test_junk_is_named_and_an_oversized_bag_refused():
+    with pytest.warns(UserWarning, match="'-----', 'My words:'"):
+        assert Topic(["-----", "My words:", "war"]).words == ["war"]
+    with pytest.raises(ValueError, match="limit is 5,000"):
+        Topic([f"w{n}" for n in range(5001)])
+
+
+def test_a_head_refuses_another_base_and_notices_a_descendant(make_model, tiny_model_path, tiny_head_path):
+    head = Classifier(tiny_head_path, 1)
+    with pytest.raises(ValueError, match=r"was made for .* not for"):
+        head._bind(make_model(seed=1))
+    tuned = gpt_keras.load(tiny_model_path)
+    tuned.set_weights([weight * 1.001 for weight in tuned.get_weights()])
+    with pytest.warns(UserWarning, match="fine-tuned"):
+        head._bind(tuned)
+
+
+def test_head_format_version_1_still_opens():
+    head = Head.read(FIXTURES / "head-v1.keras")
+    head.check("it", gpt_keras.load(FIXTURES / "model-v1.keras"))
+    assert head.classes == ["no", "yes"] and head(np.ones((1, 8))).numpy().tolist() == [[57, 66]]
+
+
+def test_shipped_heads_number_their_classes_as_published():
+    assert [Classifier("sentiment", n).label for n in (2, "3")] == ["very_positive", "very_negative"]
+    assert Classifier("clickbait", 1).label == "clickbait"
+    versions = Classifier("sentiment", 0)._versions.all
+    assert [head.origin.name for head in versions] == ["gpt2", "gpt2-medium", "openai-gpt"]
+    assert all(head.classes == versions[0].classes for head in versions)
+
+
+def test_best_of_returns_the_top_of_the_same_candidates(tiny_model):
+    topic = Topic(WORDS)
+    candidates, best = draw(tiny_model, topic), draw(tiny_model, topic, num_samples=2, best_of=8)
+    assert best[0].text in [c.text for c in candidates[:8]] and best[1].text in [
+        c.text for c in candidates[8:]
+    ]
+    assert bag_words(best) / 2 > bag_words(candidates) / 16 and [s.index for s in best] == [0, 1]
+
+
+def test_ranking_drops_loops_and_says_when_all_loop(tiny_tokenizer):
+    def draft(tokens, log_prob):
+        made = Draft(tiny_tokenizer, Settings(length=400), "", [0], 0)
+        for token in tokens:
+            made.add(token, log_prob)
+        return made
+
+    loop, late_loop = draft([5, 6] * 100, -0.1), draft([*range(1, 160), *[5, 6] * 20], -0.1)
+    varied, fluent, cut_short = draft(range(1, 200), -4.0), draft(range(2, 201), -3.0), draft([5], -0.1)
+    assert ranking.choose([loop, late_loop, varied, fluent, cut_short], [])[0] is fluent
+    with pytest.warns(UserWarning, match="all 2 candidates repeat"):
+        assert ranking.choose([loop, late_loop], [])[0] is late_loop

@@ -1,0 +1,120 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+import gpt_keras
+from gpt_keras import Memory, ops
+
+IDS = np.array([[5, 9, 200, 31, 7, 64], [8, 8, 1, 300, 2, 90]], np.int32)
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_cached_equals_uncached_for_rows_of_different_lengths(make_model, norm):
+    model = make_model(norm=norm)
+    whole = model(IDS).numpy()
+    memory = Memory.empty(model.config, 2, 8)
+    memory = memory.append(model.forward(IDS[:, :3], memory)[1])._replace(lengths=tf.constant([3, 1]))
+    for step in range(3):
+        at = ([0, 1], [3 + step, 1 + step])
+        hidden, new = model.forward(IDS[at][:, None], memory)
+        memory = memory.append(new)
+        assert_allclose(model.logits(hidden)[:, 0], whole[at], atol=1e-4)
+
+
+def test_compiled_equals_eager(tiny_model):
+    assert_allclose(tf.function(tiny_model, jit_compile=True)(IDS), tiny_model(IDS), atol=1e-4)
+
+
+def test_embeddings_stand_in_for_tokens(tiny_model):
+    embedded = tf.gather(tiny_model.embedding.tokens, IDS)
+    assert_allclose(tiny_model.forward(embedded)[0], tiny_model(IDS, return_hidden=True), atol=1e-6)
+
+
+def test_padding_on_either_side_changes_nothing(tiny_model):
+    padded, mask = np.pad(IDS, ((0, 0), (2, 3))), np.pad(np.ones_like(IDS), ((0, 0), (2, 3)))
+    logits = tiny_model(padded, padding_mask=mask).numpy()
+    assert np.isfinite(logits).all()
+    assert_allclose(logits[:, 2:-3], tiny_model(IDS), atol=1e-4)
+
+
+def test_more_than_the_context_is_refused(tiny_model):
+    with pytest.raises(ValueError, match="context is 64 tokens, got 65"):
+        tiny_model(np.zeros((1, 65), np.int32))
+
+
+def test_dropout_follows_its_seed_and_keeps_the_mean(tiny_model):
+    one, same, other = (tiny_model.hidden_states(IDS, training=True, seed=[1, n]) for n in (2, 2, 3))
+    assert np.array_equal(one, same) and not np.allclose(one, other)
+    assert not np.allclose(tiny_model(IDS, training=True), tiny_model(IDS, training=True))
+    dropped = ops.dropout(tf.ones(100_000), 0.25, tf.constant(1, tf.uint32), 0).numpy()
+    assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("ours", "transpose"), [(ops.project, True), (ops.blend, False)])
+def test_the_few_row_products_and_their_gradients_equal_matmul(ours, transpose):
+    weight = tf.random.stateless_normal([5, 7] if transpose else [7, 5], [0, 1])
+    x = tf.random.stateless_normal([3, 7], [0, 2])
+    results = []
+    for product in (ours, lambda x, weight: tf.matmul(x, weight, transpose_b=transpose)):
+        with tf.GradientTape() as tape:
+            tape.watch([x, weight])
+            y = tf.sin(product(x, weight))
+        results.append([y, *tape.gradient(y, [x, weight])])
+    for found, expected in zip(*results, strict=True):
+        assert_allclose(found, expected, atol=1e-5)
+
+
+def test_layers_work_alone_and_round_trip_their_config(tiny_model):
+    x, config = tf.random.stateless_normal([2, 3, 32], [0, 0]), tiny_model.config
+    layers = [gpt_keras.Conv1D(32), gpt_keras.Norm(), gpt_keras.MLP(config), gpt_keras.EmbeddingLayer(config)]
+    for layer in [*layers, gpt_keras.Attention(config), gpt_keras.Block(config)]:
+        twin = keras.layers.deserialize(keras.layers.serialize(layer))
+        expected, _ = tf.nest.flatten(layer(x))[0], twin(x)
+        twin.set_weights(layer.get_weights())
+        assert expected.shape == x.shape
+        assert_allclose(tf.nest.flatten(twin(x))[0], expected)
+
+
+def test_a_saved_model_loads_elsewhere_after_one_import(tiny_model, tiny_model_path, tmp_path):
+    script = f"""
+import gpt_keras, keras, numpy, sys
+model = keras.saving.load_model({str(tiny_model_path)!r}, safe_mode=True)
+numpy.save("logits.npy", model(numpy.array([model.tokenizer.encode("The potato")])))
+print(model.origin.fingerprint, {{"decoding", "data", "training", "torch", "transformers"}} & set(sys.modules))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.split() == [tiny_model.origin.fingerprint, "set()"]
+    expected = tiny_model(np.array([tiny_model.tokenizer.encode("The potato")]))
+    assert_allclose(np.load(tmp_path / "logits.npy"), expected, atol=1e-6)
+
+
+def test_a_backbone_under_a_users_head_fits_saves_and_loads(make_model, tmp_path):
+    backbone = make_model()
+    ids, mask = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="bool")
+    hidden = backbone(ids, padding_mask=mask, return_hidden=True)
+    model = keras.Model([ids, mask], keras.layers.Dense(1)(keras.layers.GlobalAveragePooling1D()(hidden)))
+    model.compile(keras.optimizers.Adam(1e-3), "mse")
+    inputs = [IDS, np.ones_like(IDS, bool)]
+    losses = model.fit(inputs, np.array([3.0, -3.0]), epochs=10, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] and backbone.fingerprint() != backbone.origin.fingerprint
+    model.save(tmp_path / "mine.keras")
+    loaded = keras.saving.load_model(tmp_path / "mine.keras")
+    assert_allclose(loaded(inputs), model(inputs), atol=1e-5)
+    (inner,) = (layer for layer in loaded.layers if isinstance(layer, gpt_keras.Transformer))
+    assert inner.tokenizer.fingerprint == backbone.tokenizer.fingerprint
+
+
+@pytest.mark.parametrize("load", [gpt_keras.load, keras.saving.load_model])
+def test_format_version_1_still_opens(load):
+    model, ids = load(FIXTURES / "model-v1.keras"), [257, 69, 261, 258, 79]
+    assert model.tokenizer.encode("The potato") == ids
+    assert model.fingerprint() == model.origin.fingerprint
+    assert_allclose(model(np.array([ids]))[0, -1, :3], [-1.70316, -0.31087, 0.96013], atol=1e-4)
