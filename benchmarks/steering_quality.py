@@ -37,10 +37,11 @@ METHODS: dict[str, dict[str, Any]] = {
     "unsteered, top-k 10": {"strength": 0, "top_k": 10},
     "published, top-k 10": {"published": True},
 }
-NEGATIVE_WORDS = """abysmal angry annoying appalling atrocious awful bad bitter bleak boring broken cruel depressing
-disappointing disaster disgusting dismal dreadful dull failed failure filthy grim hate hopeless horrible hurt
-inferior lousy mediocre mess miserable nasty painful pathetic pointless poor ridiculous rotten ruined sad
-shameful sick stupid tedious terrible tragic ugly unhappy unpleasant useless waste weak worse worst wrong"""
+NEGATIVE_WORDS = """abysmal angry annoying appalling atrocious awful bad bitter bleak boring broken cruel
+depressing disappointing disaster disgusting dismal dreadful dull failed failure filthy grim hate hopeless
+horrible hurt inferior lousy mediocre mess miserable nasty painful pathetic pointless poor ridiculous rotten
+ruined sad shameful sick stupid tedious terrible tragic ugly unhappy unpleasant useless waste weak worse worst
+wrong"""
 
 
 def boost(view: View, numbers: Numbers) -> tuple[tf.Tensor, Any, Any, tf.Tensor]:

@@ -17,14 +17,24 @@ _programs: weakref.WeakKeyDictionary[Transformer, Callable[..., Any]] = weakref.
 
 def compiled(function: Callable[..., Any], model: Transformer, *static: Hashable) -> Any:
     """`function(model, *static, ...)` as a compiled function of its remaining, tensor arguments."""
+    return _program(model, function, static, None)
+
+
+def traced(function: Callable[..., Any], model: Transformer, *inputs: tf.TensorSpec) -> Any:
+    """`function(model, ...)` as one graph for every shape, where XLA would spend seconds on each."""
+    return _program(model, function, (), inputs)
+
+
+def _program(model: Transformer, *key: Hashable) -> Any:
     with _lock:
         if model not in _programs:
             # Through a proxy: a program that held its model would keep both alive for ever.
-            _programs[model] = functools.lru_cache(_MAX_PROGRAMS)(
-                functools.partial(_build, weakref.proxy(model))
-            )
-        return _programs[model](function, *static)
+            build = functools.partial(_build, weakref.proxy(model))
+            _programs[model] = functools.lru_cache(_MAX_PROGRAMS)(build)
+        return _programs[model](*key)
 
 
-def _build(model: Transformer, function: Callable[..., Any], *static: Hashable) -> Any:
-    return tf.function(lambda *tensors: function(model, *static, *tensors), jit_compile=True, autograph=False)
+def _build(model: Transformer, function: Callable[..., Any], static: tuple, inputs: tuple | None) -> Any:
+    return tf.function(
+        lambda *tensors: function(model, *static, *tensors), inputs, jit_compile=not inputs, autograph=False
+    )

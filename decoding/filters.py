@@ -11,47 +11,47 @@ from decoding.arguments import Numbers
 from decoding.settings import MAX_NGRAM
 from gpt_keras import ops
 
-_SHORTLIST = 64
-
 
 def keep_top_k(logits_BV: tf.Tensor, k: tf.Tensor | int) -> tf.Tensor:
-    """Keep the k likeliest tokens, plus ties."""
-    size = min(_SHORTLIST, logits_BV.shape[-1])
+    """Keep the k likeliest tokens, plus ties, without a sort.
 
-    def from_shortlist() -> tf.Tensor:
-        floor_B = tf.gather(tf.math.top_k(logits_BV, size).values, tf.clip_by_value(k, 1, size) - 1, axis=1)
-        return tf.where(logits_BV >= floor_B[:, None], logits_BV, -math.inf)
-
-    return tf.cond(
-        tf.convert_to_tensor(k) <= size,
-        from_shortlist,
-        lambda: _keep_until(logits_BV, tf.ones_like(logits_BV), tf.cast(k, tf.float32)),
-    )
-
-
-def keep_nucleus(logits_BV: tf.Tensor, p: tf.Tensor | float) -> tf.Tensor:
-    """Keep the likeliest tokens until their mass reaches p, plus ties (Holtzman et al., 2020)."""
-    # Rounding must not let in one more token when the mass is exactly p.
-    return _keep_until(logits_BV, tf.nn.softmax(logits_BV), p * (1 - 1e-6))
-
-
-def _keep_until(logits_BV: tf.Tensor, weights_BV: tf.Tensor, target: tf.Tensor | float) -> tf.Tensor:
-    """Keep the best tokens until their weights add up to `target`: exact, and without a sort.
-
-    A non-negative float orders as its bits do, so the last kept token's distance from the best one is
-    found a digit at a time, each from a histogram of the weights (a radix select).
+    A non-negative float orders as its bits do, so the k-th distance from the best is found a bit at a time.
     """
     distance_BV = tf.bitcast(tf.abs(tf.reduce_max(logits_BV, -1, keepdims=True) - logits_BV), tf.int32)
-    rows, bins = logits_BV.shape[0], 256
-    limit_B1, needed_B1 = tf.zeros([rows, 1], tf.int32), tf.fill([rows, 1], tf.cast(target, tf.float32))
-    for shift in (24, 16, 8, 0):
-        digit_BV = tf.clip_by_value(tf.bitwise.right_shift(distance_BV - limit_B1, shift), -1, bins) + 1
-        index_BV = digit_BV + (bins + 2) * tf.range(rows)[:, None]
-        histogram = tf.math.unsorted_segment_sum(weights_BV, index_BV, rows * (bins + 2))
-        reached = tf.cumsum(tf.reshape(histogram, [rows, bins + 2]), -1)[:, 1:-2] >= needed_B1
-        digit_B1 = tf.reduce_sum(tf.cast(~reached, tf.int32), -1, keepdims=True)
-        limit_B1 += tf.bitwise.left_shift(tf.minimum(digit_B1, 127) if shift == 24 else digit_B1, shift)
+
+    def settle(bit: tf.Tensor, limit_B1: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        nearer_B1 = tf.reduce_sum(tf.cast(distance_BV < limit_B1 + bit, tf.float32), -1, keepdims=True)
+        return bit // 2, tf.where(nearer_B1 < tf.cast(k, tf.float32), limit_B1 + bit, limit_B1)
+
+    _, limit_B1 = tf.while_loop(lambda bit, _: bit > 0, settle, (2**30, tf.zeros_like(distance_BV[:, :1])))
     return tf.where(distance_BV <= limit_B1, logits_BV, -math.inf)
+
+
+def best_in_nucleus(logits_BV: tf.Tensor, scores_BV: tf.Tensor, p: tf.Tensor | float) -> tf.Tensor:
+    """The best-scoring token among the likeliest ones up to mass p, plus ties (Holtzman et al., 2020).
+
+    Exact, and without a sort: a winner from outside rules out itself and every less likely token, so a
+    few rounds are enough.
+    """
+    probs_BV = tf.nn.softmax(logits_BV)
+
+    def attempt(_: tf.Tensor, floor_B: tf.Tensor, *__: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        token_B = _argmax(tf.where(logits_BV > floor_B[:, None], scores_BV, -math.inf))
+        level_B = tf.gather(logits_BV, token_B, batch_dims=1)
+        likelier_B = tf.reduce_sum(tf.where(logits_BV > level_B[:, None], probs_BV, 0.0), -1)
+        # Rounding must not let in one more token when the mass is exactly p.
+        outside_B = (likelier_B > p * (1 - 1e-6)) & (p < 1)
+        return tf.reduce_any(outside_B), tf.where(outside_B, level_B, floor_B), token_B
+
+    start = (True, tf.fill(logits_BV.shape[:1], -math.inf), tf.zeros(logits_BV.shape[:1], tf.int32))
+    return tf.while_loop(lambda again, *_: again, attempt, start)[2]
+
+
+def _argmax(x_BV: tf.Tensor) -> tf.Tensor:
+    """From two float reductions, which XLA vectorises; its own argmax it does not."""
+    index_V = tf.range(x_BV.shape[-1], dtype=tf.float32)
+    best_BV = x_BV == tf.reduce_max(x_BV, -1, keepdims=True)
+    return tf.cast(tf.reduce_min(tf.where(best_BV, index_V, index_V[-1]), -1), tf.int32)
 
 
 def repeats(tokens_BS: tf.Tensor, last_B: tf.Tensor, n: tf.Tensor | int, vocab_size: int) -> tf.Tensor:
@@ -68,7 +68,7 @@ def repeats(tokens_BS: tf.Tensor, last_B: tf.Tensor, n: tf.Tensor | int, vocab_s
 
 
 def penalise(logits_BV: tf.Tensor, used_BV: tf.Tensor, penalty: tf.Tensor | float) -> tf.Tensor:
-    """CTRL's repetition penalty (Keskar et al., 2019). Dividing would raise a negative logit, so it is multiplied."""
+    """CTRL's repetition penalty (Keskar et al., 2019), which multiplies a negative logit to lower it."""
     return tf.where(used_BV, tf.where(logits_BV > 0, logits_BV / penalty, logits_BV * penalty), logits_BV)
 
 
@@ -88,15 +88,15 @@ def discourage_repeats(
 def draw(logits_BV: tf.Tensor, key_B: tf.Tensor, numbers: Numbers) -> tf.Tensor:
     """One token a row: temperature, top-k, top-p, then the Gumbel-max trick.
 
-    Each token has noise of its own, so rounding that differs between batch shapes changes a draw only on a near tie.
+    Each token has noise of its own, so rounding that differs between batch shapes changes a draw only on
+    a near tie.
     """
 
-    def perturbed() -> tf.Tensor:
-        warm_BV = (logits_BV - tf.reduce_max(logits_BV, -1, keepdims=True)) / tf.maximum(
-            numbers.temperature, 1e-30
-        )
+    def sample() -> tf.Tensor:
+        centred_BV = logits_BV - tf.reduce_max(logits_BV, -1, keepdims=True)
+        warm_BV = centred_BV / tf.maximum(numbers.temperature, 1e-30)
         top_BV = tf.cond(numbers.top_k > 0, lambda: keep_top_k(warm_BV, numbers.top_k), lambda: warm_BV)
-        kept_BV = tf.cond(numbers.top_p < 1, lambda: keep_nucleus(top_BV, numbers.top_p), lambda: top_BV)
-        return kept_BV - tf.math.log(-tf.math.log(ops.uniform(key_B[:, None], tf.range(logits_BV.shape[-1]))))
+        noise_BV = -tf.math.log(-tf.math.log(ops.uniform(key_B[:, None], tf.range(logits_BV.shape[-1]))))
+        return best_in_nucleus(top_BV, top_BV + noise_BV, numbers.top_p)
 
-    return tf.math.top_k(tf.cond(numbers.temperature > 0, perturbed, lambda: logits_BV), 1).indices[:, 0]
+    return tf.cond(numbers.temperature > 0, sample, lambda: _argmax(logits_BV))

@@ -3,15 +3,16 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from decoding import display, flags
 from decoding.settings import Settings, check_prompts
 from gpt_keras_cli import Parser, command, load_tensorflow, notice
 
 if TYPE_CHECKING:
+    from decoding.samples import Sample
     from decoding.steering.attribute import Attribute
     from gpt_keras import Transformer
 
@@ -49,9 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     steer = flags.attributes(args)
     model = gpt_keras.load(args.model, dtype=args.precision)
     options["seed"] = settings.seed
-    samples = decoding.generate_samples(
-        model, prompts, steer=steer, progress=True, **options
-    )  # Checks the heads.
+    # Lazy, but it checks the heads against the model before anything is printed.
+    samples = decoding.generate_samples(model, prompts, steer=steer, progress=True, **options)
     if args.seed is None and settings.samples_at_random:
         notice(f"seed {settings.seed}")
 
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             display.show(
                 json.dumps({key: value for key, value in asdict(sample).items() if value is not None})
             )
-    elif steer and (args.colorama or sys.stdout.isatty()) or len(prompts) * settings.num_samples > 1:
+    elif (steer and (args.colorama or sys.stdout.isatty())) or len(prompts) * settings.num_samples > 1:
         _list(args, model, prompts, steer, settings, samples)
     else:
         print(display.printable(prompts[0]), end="", flush=True)
@@ -75,7 +75,7 @@ def _list(
     prompts: Sequence[str],
     steer: "Sequence[Attribute]",
     settings: Settings,
-    samples: Any,
+    samples: "Iterator[Sample]",
 ) -> None:
     """Each sample under a heading; for a reader, after an unsteered one from the same decoder and seed."""
     import decoding

@@ -22,11 +22,11 @@ class Sample:
 
 
 class Draft:
-    """Takes tokens until it has a reason to finish. A character that the last token leaves half spelled is dropped."""
+    """Takes tokens until it has a reason to finish. A last, half-spelled character is dropped."""
 
     def __init__(
         self, tokenizer: Tokenizer, settings: Settings, prompt: str, prompt_ids: list[int], number: int
-    ):
+    ) -> None:
         self.prompt, self.prompt_ids, self.number = prompt, prompt_ids, number
         self.text = ""
         self.token_ids: list[int] = []

@@ -118,7 +118,7 @@ class Settings:
 
     @property
     def filters(self) -> tuple[int, float]:
-        """top_k and top_p. With neither given: the authors' top 10 for their algorithm, else a 0.9 nucleus."""
+        """top_k and top_p. With neither given: 10 for the authors' algorithm, else a 0.9 nucleus."""
         if self.top_k is None and self.top_p is None:
             return (10, 1.0) if self.classic_given else (0, 0.9)
         return self.top_k or 0, self.top_p or 1.0

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from decoding.compiled import traced
 from gpt_keras import Memory, Transformer, ops
 
 _MIN_SLOTS = 64
 _PREFILL_TOKENS = 1024
+_PREFILL_INPUTS = tuple(tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1, 0))
 
 
 @dataclass(frozen=True)
@@ -62,33 +64,8 @@ def row_key(seed: tf.Tensor | int, sample: tf.Tensor | int, prompt_ids: tf.Tenso
     return ops.fold_in(ops.fold_in(tf.cast(seed, tf.uint32), digest), sample)
 
 
-def prefill(model: Transformer, plan: Plan, ids_BT: tf.Tensor, sizes_B: tf.Tensor, slots: int) -> State:
-    """Read windows, padded on the right. The caller sets `key` and `count`."""
-    rows, steps, last_B = ids_BT.shape[0], tf.shape(ids_BT)[1], sizes_B - 1
-    hidden_BTD, new = model.forward(ids_BT)
-    shape = [rows, model.config.heads, slots, None]
-    mem_k, mem_v = tf.nest.map_structure(
-        lambda x: tf.ensure_shape(tf.pad(x, [[0, 0], [0, 0], [0, slots - steps], [0, 0]]), shape), new[:2]
-    )
-    memory = Memory(mem_k, mem_v, last_B)
-    return State(
-        tokens=tf.ensure_shape(tf.pad(ids_BT, [[0, 0], [0, slots + 1 - steps]]), [rows, slots + 1]),
-        memory=memory,
-        hidden_sum=tf.reduce_sum(hidden_BTD * tf.sequence_mask(last_B, steps, tf.float32)[..., None], 1),
-        steered=(memory,) if plan.method else (),
-        norms=tf.zeros([rows, model.config.layers]),
-        pushed=tf.zeros([rows]),
-        key=tf.zeros([rows], tf.uint32),
-        count=tf.zeros([rows], tf.int32),
-        done=tf.zeros([rows], tf.bool),
-    )
-
-
 def read_texts(model: Transformer, plan: Plan, texts: Sequence[Sequence[int]], slots: int) -> State:
-    """`prefill` for texts of any lengths: each distinct one once, with others of about its length.
-
-    It runs eagerly: that costs a tenth of a second, where compiling for each length would cost several.
-    """
+    """Read each distinct text once, with others of about its length. The caller sets `key` and `count`."""
     windows = {
         text: window(tf.constant(text), model.config.context).numpy() for text in set(map(tuple, texts))
     }
@@ -96,6 +73,33 @@ def read_texts(model: Transformer, plan: Plan, texts: Sequence[Sequence[int]], s
     for bits, group in itertools.groupby(order, key=lambda text: max(16, len(windows[text])).bit_length()):
         while batch := [windows[text] for text in itertools.islice(group, max(1, _PREFILL_TOKENS >> bits))]:
             ids_BT = np.stack([np.pad(ids, (0, len(batch[-1]) - len(ids))) for ids in batch])
-            parts.append(prefill(model, plan, tf.constant(ids_BT), tf.constant(list(map(len, batch))), slots))
-    rows = [order.index(tuple(text)) for text in texts]
-    return tf.nest.map_structure(lambda *xs: tf.gather(tf.concat(xs, 0), rows), *parts)
+            parts.append(traced(prefill, model, *_PREFILL_INPUTS)(ids_BT, list(map(len, batch)), slots))
+    rows = tf.constant([order.index(tuple(text)) for text in texts])
+    return first_state(plan, *tf.nest.map_structure(lambda *xs: tf.gather(tf.concat(xs, 0), rows), *parts))
+
+
+def prefill(
+    model: Transformer, ids_BT: tf.Tensor, sizes_B: tf.Tensor, slots: tf.Tensor
+) -> tuple[tf.Tensor, Memory, tf.Tensor]:
+    """A state's first three fields, from windows that are padded on the right."""
+    steps, last_B = tf.shape(ids_BT)[1], sizes_B - 1
+    hidden_BTD, new = model.forward(ids_BT)
+    padding = [[0, 0], [0, 0], [0, slots - steps], [0, 0]]
+    memory = Memory(*tf.nest.map_structure(lambda x: tf.pad(x, padding), new[:2]), last_B)
+    hidden_sum_BD = tf.reduce_sum(hidden_BTD * tf.sequence_mask(last_B, steps, tf.float32)[..., None], 1)
+    return tf.pad(ids_BT, [[0, 0], [0, slots + 1 - steps]]), memory, hidden_sum_BD
+
+
+def first_state(plan: Plan, tokens_BS: tf.Tensor, memory: Memory, hidden_sum_BD: tf.Tensor) -> State:
+    rows = tokens_BS.shape[0]
+    return State(
+        tokens=tokens_BS,
+        memory=memory,
+        hidden_sum=hidden_sum_BD,
+        steered=(memory,) if plan.method else (),
+        norms=tf.zeros([rows, len(memory.mem_k)]),
+        pushed=tf.zeros([rows]),
+        key=tf.zeros([rows], tf.uint32),
+        count=tf.zeros([rows], tf.int32),
+        done=tf.zeros([rows], tf.bool),
+    )

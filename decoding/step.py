@@ -61,7 +61,7 @@ def step(
 def advance(
     model: Transformer, plan: Plan, state: State, steering: Steering, numbers: Numbers, steps: tf.Tensor
 ) -> tuple[State, Drawn]:
-    """Up to `steps` tokens (MAX_STEPS at most) in one call. Each field of the result gains a first axis, time."""
+    """Up to `steps` tokens (MAX_STEPS at most) in one call. What is drawn gains a first axis, time."""
     zeros_TB = tf.zeros([MAX_STEPS, state.tokens.shape[0]])
     log = Drawn(tf.cast(zeros_TB, tf.int32), zeros_TB, zeros_TB, (zeros_TB,) * len(plan.losses))
 
@@ -73,9 +73,10 @@ def advance(
             tf.nest.map_structure(lambda a, b: tf.tensor_scatter_nd_update(a, [[i]], [b]), log, drawn),
         )
 
-    return tf.while_loop(lambda i, state, _: (i < steps) & ~tf.reduce_all(state.done), body, (0, state, log))[
-        1:
-    ]
+    def unfinished(i: tf.Tensor, state: State, _: Drawn) -> tf.Tensor:
+        return (i < steps) & ~tf.reduce_all(state.done)
+
+    return tf.while_loop(unfinished, body, (0, state, log))[1:]
 
 
 def _append(memory: Memory, new: Memory, done_B: tf.Tensor) -> Memory:

@@ -135,9 +135,8 @@ class Transformer(keras.Model):
 
     def _carry(self, tokenizer: Tokenizer | None) -> None:
         if tokenizer is not None and tokenizer.vocab_size != self.config.vocab_size:
-            raise ValueError(
-                f"the tokenizer has {tokenizer.vocab_size:,} tokens but the model has {self.config.vocab_size:,}"
-            )
+            sizes = tokenizer.vocab_size, self.config.vocab_size
+            raise ValueError("the tokenizer has {:,} tokens but the model has {:,}".format(*sizes))
         self._tokenizer = tokenizer
 
     def fingerprint(self) -> str:

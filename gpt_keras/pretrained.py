@@ -93,7 +93,7 @@ def _downloading(name: str) -> Iterator[None]:
         yield
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
         raise ValueError(
-            f"unknown model {name!r}: not a file, a folder or a hub name such as gpt2, distilgpt2 or openai-gpt"
+            f"unknown model {name!r}: not a file, a folder or a hub name such as gpt2 or openai-gpt"
         ) from error
     except Exception as error:
         cause = stored.first_line(error.__cause__ or error)

@@ -33,5 +33,6 @@ def test_help_needs_no_tensorflow_and_ignores_a_users_packages(name, tmp_path):
     for package in ("data", "training"):
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text("raise RuntimeError")
-    script = f"import sys; sys.modules['tensorflow'] = None; import gpt_keras_cli.script as s; s.main([{name!r}, '-h'])"
+    script = "import sys; sys.modules['tensorflow'] = None; import gpt_keras_cli.script as s"
+    script += f"; s.main([{name!r}, '-h'])"
     assert COMMANDS[name] in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

@@ -16,7 +16,7 @@ def held_out(labels_N: np.ndarray, share: float, seed: int) -> np.ndarray:
 
 
 def fit(features_ND: np.ndarray, labels_N: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel [D, C] and bias [C]. The penalty is chosen on a fifth of these rows, not on the user's dev set."""
+    """The kernel [D, C] and bias [C]. The penalty is chosen on a fifth of these rows, not the dev set."""
     mean_D, scale_D = features_ND.mean(0), features_ND.std(0) + 1e-6
     x_ND = (features_ND - mean_D) / scale_D
     y_NC = np.eye(labels_N.max() + 1, dtype=np.float32)[labels_N]

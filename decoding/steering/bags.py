@@ -19,7 +19,7 @@ def shipped() -> list[str]:
 
 
 def read_bag(name_or_path: str | os.PathLike[str]) -> list[str]:
-    """Entries stand one a line, or between commas, semicolons or tabs. A line that opens with # is a comment."""
+    """Entries stand one a line, or between commas, semicolons or tabs. # opens a comment line."""
     name = os.fspath(name_or_path)
     if Path(name).is_file():
         path = Path(name)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from decoding import filters
 from decoding.arguments import Numbers
-from decoding.steering.view import View, gradient_scale
+from decoding.steering.view import Pass, View, gradient_scale
 from gpt_keras import Memory
 
 DEF = dict(
@@ -19,10 +19,8 @@ DEF = dict(
     MAX_TILT=5.0,
     REST=0.2,
     SHARP=0.1,
-    ORTH=1.0,
+    FIRST=3.0,
     LT=3.0,
-    MASK=1.0,
-    DOWN=0.0,
 )
 P = {k: tf.Variable(v) for k, v in DEF.items()}
 _SHORTLIST = 256
@@ -36,40 +34,46 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
     strength = tf.where(count < numbers.grad_length, strength, 0.0)
 
     used_BV = filters.repeats(state.tokens, state.memory.lengths, 1, view.clean.logits.shape[-1])
-    steps = tf.where(count == 0, 2, tf.cast(count % tf.cast(P["EVERY"], tf.int32) == 0, tf.int32))
     memory = state.steered[0]
-    _, mem_v = tf.while_loop(
-        lambda i, _: i < steps,
-        lambda i, v: (i + 1, _descend(view, memory._replace(mem_v=v), used_BV)),
-        (0, memory.mem_v),
-    )
-    memory = memory._replace(mem_v=mem_v)
-    steered = view.run(memory)
-
-    budget_B = P["BUDGET"] * strength * tf.exp(-P["REST"] * state.pushed)
-    logits_BV = spend(view.clean.logits, steered.logits, used_BV, budget_B)
-    centred_BV = view.clean.logits - tf.reduce_max(view.clean.logits, -1, keepdims=True)
-    return logits_BV + P["SHARP"] * tf.minimum(strength, 1) * centred_BV, memory, steered.new, state.norms
-
-
-def _descend(view: View, memory: Memory, used_BV: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """One normalised step on the values, after letting earlier steps fade."""
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(memory.mem_v)
         run = view.run(memory)
-        logits_BV = run.logits / P["LT"] - 10 * P["MASK"] * tf.cast(used_BV, tf.float32)
+
+    def descend() -> tuple[tf.Tensor, ...]:
+        """One normalised step on the values, for the tokens to come, after letting earlier steps fade."""
+        grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, run, used_BV))
+        return tuple(
+            clean + P["KEEP"] * (v - clean) - P["STEP"] * tf.math.l2_normalize(g, [1, 2, 3], 1e-30)
+            for v, clean, g in zip(memory.mem_v, state.memory.mem_v, grads, strict=True)
+        )
+
+    due = (count < tf.cast(P["FIRST"], tf.int32)) | (count % tf.cast(P["EVERY"], tf.int32) == 0)
+    mem_v = tf.cond(due, descend, lambda: memory.mem_v)
+
+    budget_B = P["BUDGET"] * strength * tf.exp(-P["REST"] * state.pushed)
+    logits_BV = spend(view.clean.logits, run.logits, used_BV, budget_B)
+    centred_BV = view.clean.logits - tf.reduce_max(view.clean.logits, -1, keepdims=True)
+    logits_BV += P["SHARP"] * tf.minimum(strength, 1) * centred_BV
+    return logits_BV, memory._replace(mem_v=mem_v), run.new, state.norms
+
+
+def _pull(view: View, run: Pass, used_BV: tf.Tensor) -> tf.Tensor:
+    """The attributes' gradient at the final hidden state.
+
+    A bag's dwarfs a head's. Scaled alike here, they count by their weights, and share one backward pass.
+    """
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch([run.hidden, run.logits])
+        logits_BV = run.logits / P["LT"] - 10 * tf.cast(used_BV, tf.float32)
         losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon)
-    # A bag's gradient dwarfs a head's. Scaled alike at the hidden state, they share one backward pass by weight.
-    pull_BD = sum(
-        weight
-        * tf.math.l2_normalize(tape.gradient(loss_B, run.hidden, unconnected_gradients="zero"), -1, 1e-30)
-        for weight, loss_B in zip(view.steering.weights, losses, strict=True)
-    )
-    grads = tape.gradient(run.hidden, memory.mem_v, pull_BD * gradient_scale(view.model))
-    return tuple(
-        clean + P["KEEP"] * (v - clean) - P["STEP"] * tf.math.l2_normalize(g, [1, 2, 3], 1e-30)
-        for v, clean, g in zip(memory.mem_v, view.state.memory.mem_v, grads, strict=True)
-    )
+    pull_BD = tf.zeros_like(run.hidden)
+    for weight, loss_B in zip(view.steering.weights, losses, strict=True):
+        grad_BD, grad_BV = tape.gradient(loss_B, [run.hidden, run.logits])
+        grad_BD = tf.zeros_like(run.hidden) if grad_BD is None else grad_BD
+        if grad_BV is not None:
+            grad_BD += view.model.expected_embedding(tf.convert_to_tensor(grad_BV))
+        pull_BD += weight * tf.math.l2_normalize(grad_BD, -1, 1e-30)
+    return pull_BD * gradient_scale(view.model)
 
 
 def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget_B: tf.Tensor) -> tf.Tensor:
@@ -80,15 +84,12 @@ def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget
     )
     gain_BV = tf.nn.relu(log_steered_BV - log_p_BV - P["NOISE"])
     gain_BV = tf.where(used_BV | (log_steered_BV < best_BN[:, -1:]), 0.0, gain_BV)
-    gain_BV -= P["DOWN"] * tf.nn.relu(log_p_BV - log_steered_BV - P["NOISE"])
 
     # Gains favour rare tokens, which would only heat the text: take out their regression on log p.
     p_BV = tf.exp(log_p_BV)
     centred_BV = log_p_BV - tf.reduce_sum(p_BV * log_p_BV, -1, keepdims=True)
     covariance_B, variance_B = (tf.reduce_sum(p_BV * centred_BV * x, -1) for x in (gain_BV, centred_BV))
-    direction_BV = (
-        gain_BV - P["ORTH"] * tf.minimum(covariance_B / (variance_B + 1e-3), 0.0)[:, None] * centred_BV
-    )
+    direction_BV = gain_BV - tf.minimum(covariance_B / (variance_B + 1e-3), 0.0)[:, None] * centred_BV
 
     # The KL on the shortlist, at a ladder of tilts T; t is interpolated between two rungs.
     log_p_B1N = tf.nn.log_softmax(tf.gather(log_p_BV, tokens_BN, batch_dims=1))[:, None]

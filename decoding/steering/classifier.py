@@ -13,7 +13,7 @@ from gpt_keras.text import class_name
 
 
 class Classifier(Attribute):
-    """`head` is a shipped name or a file from `training.discriminator`; `label` is a class's name or number."""
+    """`head` is a shipped name or a file from `training.discriminator`; `label` a name or a number."""
 
     def __init__(self, head: str | os.PathLike[str], label: str | int, weight: float = 1.0) -> None:
         super().__init__(head_loss, weight)  # type: ignore[arg-type]

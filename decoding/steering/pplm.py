@@ -38,7 +38,7 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
         lambda i, *_: i < iterations, iterate, (0, state.steered[0], state.norms)
     )
 
-    # p̃^gm · p^(1 − gm). Temperature applies to p̃ alone, so p's share is multiplied by what the draw divides by.
+    # p̃^gm · p^(1 − gm). Temperature applies to p̃ alone, so p's share undoes the draw's division.
     steered, gm = view.run(memory), numbers.gm_scale
     temperature = tf.where(numbers.temperature > 0, numbers.temperature, 1.0)
     return gm * steered.logits + (1 - gm) * temperature * view.clean.logits, memory, steered.new, norms_BL

@@ -32,7 +32,7 @@ class Topic(Attribute):
         return bag_loss, cached[1]
 
     def _score(self, text: str, losses: Sequence[float]) -> float:
-        """Distinct entries used, with diminishing returns, and how much the model expected the bag all along."""
+        """Distinct entries used, with diminishing returns, and how much the model expected the bag."""
         used = {word.lower() for word in self._pattern.findall(text)}
         return math.log1p(len(used)) + super()._score(text, losses)
 

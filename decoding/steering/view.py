@@ -32,7 +32,7 @@ class View:
         return Pass(hidden_BD, self.model.logits(hidden_BD), new)
 
     def losses(self, run: Pass, current_BD: tf.Tensor, horizon: int) -> list[tf.Tensor]:
-        """Each attribute's loss. A head's mean takes in the clean past, `current_BD` and `horizon` more steps."""
+        """Each attribute's loss. A head's mean is of the clean past, `current_BD` and `horizon` steps."""
 
         def mean_hidden(step: Step) -> tf.Tensor:
             total_BD = (
@@ -53,7 +53,7 @@ class View:
         return losses
 
     def _look_ahead(self, step: Step, horizon: int) -> tf.Tensor:
-        """The summed hidden states of `horizon` steps on the clean memory, each fed the expected embedding."""
+        """The summed hidden states of steps on the clean memory, each fed the expected embedding."""
         expected_BD = self.model.expected_embedding(tf.exp(step.log_probs))
         memory = self.state.memory.append(self.clean.new)
         inputs_BTD = tf.repeat(expected_BD[:, None], horizon, 1)

@@ -14,20 +14,29 @@ def kept(logits):
     return np.flatnonzero(np.isfinite(logits[0])).tolist()
 
 
+def nucleus(logits, p):
+    """Row n favours token n, which therefore wins if it is inside."""
+    size = logits.shape[1]
+    scores = np.eye(size, dtype="f") * 1000 + logits
+    return np.flatnonzero(
+        filters.best_in_nucleus(tf.tile(logits, [size, 1]), scores, p) == np.arange(size)
+    ).tolist()
+
+
 def random_logits(seed, spread):
     return (np.random.default_rng(seed).normal(size=(1, 300)) * spread - 100).astype("f")
 
 
 @pytest.mark.parametrize(("p", "tokens"), [(0.75, [0, 1]), (0.5, [0]), (1e-9, [0]), (0.76, [0, 1, 2, 3])])
 def test_nucleus_keeps_the_token_that_reaches_p_and_ties(p, tokens):
-    assert kept(filters.keep_nucleus(tf.math.log([[0.5, 0.25, 0.125, 0.125]]), p)) == tokens
+    assert nucleus(tf.math.log([[0.5, 0.25, 0.125, 0.125]]), p) == tokens
 
 
 @given(st.integers(0, 999), st.floats(0.1, 10), st.floats(0.01, 0.999))
 def test_nucleus_is_the_smallest_set_of_best_tokens_with_mass_p(seed, spread, p):
     logits = random_logits(seed, spread)
     probs = tf.nn.softmax(logits.astype("d")).numpy()[0]
-    inside = probs[kept(filters.keep_nucleus(logits, p))]
+    inside = probs[nucleus(logits, p)]
     assert len(inside) == (probs >= inside.min()).sum()
     assert inside[inside > inside.min()].sum() - 1e-5 < p < inside.sum() + 1e-5
 

@@ -10,8 +10,8 @@ import gpt_keras
 from decoding import generate_text
 from decoding.generate import main
 
-PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterations 3 --num_samples 10 --stepsize 0.03
---window_length 5 --kl_scale 0.01 --gm_scale 0.99 --colorama --sample"""
+PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterations 3 --num_samples 10
+--stepsize 0.03 --window_length 5 --kl_scale 0.01 --gm_scale 0.99 --colorama --sample"""
 
 
 @pytest.fixture

@@ -88,7 +88,8 @@ def test_a_saved_model_loads_elsewhere_after_one_import(tiny_model, tiny_model_p
 import gpt_keras, keras, numpy, sys
 model = keras.saving.load_model({str(tiny_model_path)!r}, safe_mode=True)
 numpy.save("logits.npy", model(numpy.array([model.tokenizer.encode("The potato")])))
-print(model.origin.fingerprint, {{"decoding", "data", "training", "torch", "transformers"}} & set(sys.modules))
+others = {{"decoding", "data", "training", "torch", "transformers"}}
+print(model.origin.fingerprint, others & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.split() == [tiny_model.origin.fingerprint, "set()"]
