@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gpt_keras.text import class_name, decode_text
 
@@ -141,7 +142,7 @@ def _delimited_rows(content: str) -> list[Row]:
     csv.field_size_limit(MAX_BYTES)
 
     def split(text: str, delimiter: str, quoted: bool) -> list[Row]:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
         return [row for row in rows if any(row[1])]

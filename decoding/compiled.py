@@ -34,7 +34,7 @@ def _program(model: Transformer, *key: Hashable) -> Any:
         return _programs[model](*key)
 
 
-def _build(model: Transformer, function: Callable[..., Any], static: tuple, inputs: tuple | None) -> Any:
+def _build(model: Any, function: Callable[..., Any], static: tuple, inputs: tuple | None) -> Any:
     return tf.function(
         lambda *tensors: function(model, *static, *tensors), inputs, jit_compile=not inputs, autograph=False
     )

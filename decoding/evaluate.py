@@ -45,7 +45,7 @@ def _parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
-    options = {"seed": 0} | flags.options(parser, args)
+    options: dict[str, Any] = {"seed": 0} | flags.options(parser, args)
     if not (args.bag_of_words or args.discrim or args.samples):
         parser.error("give something to evaluate: -B, -D or --samples")
     if args.strengths and (args.strength is not None or args.samples):

@@ -117,7 +117,7 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def bags(args: argparse.Namespace) -> list[tuple[str, float]]:
-    named = []
+    named: list[tuple[str, float]] = []
     for flag in args.bag_of_words:
         parts = [flag] if Path(flag).is_file() else [part.strip() for part in flag.split(";") if part.strip()]
         named += map(_weighted, parts or [flag])

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from decoding import display, flags
 from decoding.settings import Settings, check_prompts
@@ -83,7 +83,8 @@ def _list(
     coloured = args.colorama or display.wants_colour()
     patterns = [topic._pattern for topic in steer if coloured and isinstance(topic, decoding.Topic)]
     compared = bool(steer) and (args.colorama or sys.stdout.isatty())
-    baselines = decoding.generate_samples(model, prompts, **settings.unsteered() | {"num_samples": 1})
+    plain: dict[str, Any] = settings.unsteered() | {"num_samples": 1}
+    baselines = decoding.generate_samples(model, prompts, **plain)
 
     def show(heading: str, sample: decoding.Sample) -> None:
         text = display.highlight(display.printable(sample.text), patterns)

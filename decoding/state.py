@@ -85,9 +85,9 @@ def prefill(
     steps, last_B = tf.shape(ids_BT)[1], sizes_B - 1
     hidden_BTD, new = model.forward(ids_BT)
     padding = [[0, 0], [0, 0], [0, slots - steps], [0, 0]]
-    memory = Memory(*tf.nest.map_structure(lambda x: tf.pad(x, padding), new[:2]), last_B)
+    mem_k, mem_v = tf.nest.map_structure(lambda x: tf.pad(x, padding), new[:2])
     hidden_sum_BD = tf.reduce_sum(hidden_BTD * tf.sequence_mask(last_B, steps, tf.float32)[..., None], 1)
-    return tf.pad(ids_BT, [[0, 0], [0, slots + 1 - steps]]), memory, hidden_sum_BD
+    return tf.pad(ids_BT, [[0, 0], [0, slots + 1 - steps]]), Memory(mem_k, mem_v, last_B), hidden_sum_BD
 
 
 def first_state(plan: Plan, tokens_BS: tf.Tensor, memory: Memory, hidden_sum_BD: tf.Tensor) -> State:

@@ -81,8 +81,9 @@ def _download(name: str, weights: bool) -> Path:
     with stored.reading(name):
         checkpoint.read_config(folder)
     with _downloading(name):
-        patterns = _TOKENIZER_PARTS + ["model*.safetensors"] * weights
-        return Path(hub.snapshot_download(name, allow_patterns=["config.json", *patterns]))
+        patterns = ["config.json", *_TOKENIZER_PARTS] + ["model*.safetensors"] * weights
+        # The folder is named for its commit: the weights must be those that this configuration describes.
+        return Path(hub.snapshot_download(name, revision=folder.name, allow_patterns=patterns))
 
 
 @contextmanager

@@ -114,10 +114,10 @@ class BPETokenizer(Tokenizer):
         return [encoding.ids for encoding in batch]
 
     def spell(self, token: int, previous: int | None) -> bytes:
-        piece = self._bpe.id_to_token(token)
+        piece = self._bpe.id_to_token(token) or ""
         if self._by_word:
             spaced = previous is not None and (
-                previous in self._added or self._bpe.id_to_token(previous).endswith(_WORD_END)
+                previous in self._added or (self._bpe.id_to_token(previous) or "").endswith(_WORD_END)
             )
             return (" " * spaced + piece.removesuffix(_WORD_END)).encode()
         return (

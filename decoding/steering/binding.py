@@ -1,7 +1,7 @@
 """From the user's attributes and settings to what the compiled step takes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -21,7 +21,7 @@ class Binding(NamedTuple):
 
 
 def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
-    attributes = list(steer) if isinstance(steer, list | tuple) else [steer]
+    attributes: list[Any] = list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
     for item in attributes:
         if not isinstance(item, Attribute):
             raise TypeError(f"steer takes Topic, Classifier and Attribute objects, got {item!r}")

@@ -1,6 +1,6 @@
 """Steering by one knob: a gradient on the memory gives the direction, and a KL budget the distance.
 
-The constants were tuned on gpt2, on prompts outside the evaluation protocol. docs/steering.md has the reasons.
+The constants were tuned on gpt2, on prompts outside the evaluation protocol; see docs/steering.md.
 """
 
 import tensorflow as tf
@@ -10,20 +10,18 @@ from decoding.arguments import Numbers
 from decoding.steering.view import Pass, View, gradient_scale
 from gpt_keras import Memory
 
-DEF = dict(
-    STEP=0.2,
-    EVERY=3.0,
-    KEEP=0.95,
-    BUDGET=1.2,
-    NOISE=0.3,
-    MAX_TILT=5.0,
-    REST=0.2,
-    SHARP=0.1,
-    FIRST=3.0,
-    LT=3.0,
-)
-P = {k: tf.Variable(v) for k, v in DEF.items()}
-_SHORTLIST = 256
+# The direction.
+_STEP = 0.25  # The norm of a step on one layer's values.
+_FIRST, _EVERY = 3, 3  # A step follows each of the first few tokens, then one token in this many.
+_KEEP = 0.95  # How much of the perturbation outlives a step.
+_LOSS_TEMPERATURE = 3.0  # Losses see flattened logits, so that a whole bag pulls and not its likeliest word.
+_USED_PENALTY = 10.0  # And they hardly see tokens that the text already has.
+# The distance.
+_BUDGET = 1.5  # Nats of KL a token at strength 1, when rested.
+_REST = 0.2  # How fast recent pushes shrink the budget.
+_NOISE = 0.3  # A smaller gain in log-probability is ignored.
+_MAX_TILT = 5.0
+_SHORTLIST = 256  # Only this many likely tokens can gain.
 
 
 def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.Tensor]:
@@ -43,17 +41,15 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
         """One normalised step on the values, for the tokens to come, after letting earlier steps fade."""
         grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, run, used_BV))
         return tuple(
-            clean + P["KEEP"] * (v - clean) - P["STEP"] * tf.math.l2_normalize(g, [1, 2, 3], 1e-30)
+            clean + _KEEP * (v - clean) - _STEP * tf.math.l2_normalize(g, [1, 2, 3], 1e-30)
             for v, clean, g in zip(memory.mem_v, state.memory.mem_v, grads, strict=True)
         )
 
-    due = (count < tf.cast(P["FIRST"], tf.int32)) | (count % tf.cast(P["EVERY"], tf.int32) == 0)
+    due = (count < _FIRST) | (count % _EVERY == 0)
     mem_v = tf.cond(due, descend, lambda: memory.mem_v)
 
-    budget_B = P["BUDGET"] * strength * tf.exp(-P["REST"] * state.pushed)
+    budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed)
     logits_BV = spend(view.clean.logits, run.logits, used_BV, budget_B)
-    centred_BV = view.clean.logits - tf.reduce_max(view.clean.logits, -1, keepdims=True)
-    logits_BV += P["SHARP"] * tf.minimum(strength, 1) * centred_BV
     return logits_BV, memory._replace(mem_v=mem_v), run.new, state.norms
 
 
@@ -64,7 +60,7 @@ def _pull(view: View, run: Pass, used_BV: tf.Tensor) -> tf.Tensor:
     """
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch([run.hidden, run.logits])
-        logits_BV = run.logits / P["LT"] - 10 * tf.cast(used_BV, tf.float32)
+        logits_BV = run.logits / _LOSS_TEMPERATURE - _USED_PENALTY * tf.cast(used_BV, tf.float32)
         losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon)
     pull_BD = tf.zeros_like(run.hidden)
     for weight, loss_B in zip(view.steering.weights, losses, strict=True):
@@ -82,7 +78,7 @@ def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget
     best_BN, tokens_BN = tf.math.top_k(
         tf.maximum(log_p_BV, log_steered_BV), min(_SHORTLIST, clean_BV.shape[-1])
     )
-    gain_BV = tf.nn.relu(log_steered_BV - log_p_BV - P["NOISE"])
+    gain_BV = tf.nn.relu(log_steered_BV - log_p_BV - _NOISE)
     gain_BV = tf.where(used_BV | (log_steered_BV < best_BN[:, -1:]), 0.0, gain_BV)
 
     # Gains favour rare tokens, which would only heat the text: take out their regression on log p.
@@ -93,7 +89,7 @@ def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget
 
     # The KL on the shortlist, at a ladder of tilts T; t is interpolated between two rungs.
     log_p_B1N = tf.nn.log_softmax(tf.gather(log_p_BV, tokens_BN, batch_dims=1))[:, None]
-    tilts_T = P["MAX_TILT"] * tf.linspace(0.0, 1.0, 33) ** 2
+    tilts_T = _MAX_TILT * tf.linspace(0.0, 1.0, 33) ** 2
     log_q_BTN = tf.nn.log_softmax(
         log_p_B1N + tilts_T[:, None] * tf.gather(direction_BV, tokens_BN, batch_dims=1)[:, None]
     )
