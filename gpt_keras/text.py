@@ -8,7 +8,9 @@ import charset_normalizer
 
 def decode_text(raw: bytes, source: str) -> str:
     """The text of `raw` with plain newlines; `source` names it in errors."""
-    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "cp1252", "utf_16"]).best()
+    # The default threshold refuses short texts that are rich in punctuation.
+    encodings = ["utf_8", "cp1252", "utf_16"]
+    match = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1.0).best()
     if match is None or "\0" in str(match):
         raise ValueError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
