@@ -27,7 +27,11 @@ _FIELDS = {
     "epsilon": "layer_norm_epsilon",
     "dropout": "resid_pdrop",
 }
-_ACTIVATIONS: dict[str, Any] = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "gelu_fast": "gelu_tanh"}
+_ACTIVATIONS: dict[str, Any] = {
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+}
 _FIXED = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
 _MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(bias|masked_bias)|position_ids")
 

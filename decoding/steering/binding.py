@@ -21,7 +21,9 @@ class Binding(NamedTuple):
 
 
 def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
-    attributes: list[Any] = list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
+    attributes: list[Any] = (
+        list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
+    )
     for item in attributes:
         if not isinstance(item, Attribute):
             raise TypeError(f"steer takes Topic, Classifier and Attribute objects, got {item!r}")
