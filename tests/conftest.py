@@ -44,7 +44,7 @@ def tiny_tokenizer():
 
 @pytest.fixture(scope="session")
 def make_model(tiny_tokenizer):
-    """Untrained, with weights large enough that the context decides what comes next."""
+    """Untrained, with weights large enough that the context decides what comes next. It seldom ends."""
     import keras
 
     import gpt_keras
@@ -53,7 +53,9 @@ def make_model(tiny_tokenizer):
         keras.utils.set_random_seed(seed)
         shape = {"context": 64, "width": 32, "layers": 2, "heads": 2} | changes
         config = gpt_keras.Config(vocab_size=tiny_tokenizer.vocab_size, **shape)
-        return gpt_keras.Transformer(config, tiny_tokenizer, stddev=0.25, dtype=dtype)
+        model = gpt_keras.Transformer(config, tiny_tokenizer, stddev=0.25, dtype=dtype)
+        model.embedding.tokens.value[tiny_tokenizer.end_id].assign([0.0] * config.width)
+        return model
 
     return make
 

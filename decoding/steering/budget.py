@@ -19,6 +19,7 @@ _USED_PENALTY = 10.0  # And they hardly see tokens that the text already has.
 # The distance.
 _BUDGET = 1.5  # Nats of KL a token at strength 1, when rested.
 _REST = 0.2  # How fast recent pushes shrink the budget.
+_FULL_GAIN, _MAX_LIFT = 1.5, 100.0  # A step hardly moves a small model: its largest gain is lifted to this.
 _NOISE = 0.3  # A smaller gain in log-probability is ignored.
 _MAX_TILT = 5.0
 _SHORTLIST = 256  # Only this many likely tokens can gain.
@@ -41,7 +42,7 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
         """One normalised step on the values, for the tokens to come, after letting earlier steps fade."""
         grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, run, used_BV))
         return tuple(
-            clean + _KEEP * (v - clean) - _STEP * tf.math.l2_normalize(g, [1, 2, 3], 1e-30)
+            clean + _KEEP * (v - clean) - _STEP * _unit(tf.ensure_shape(g, v.shape))
             for v, clean, g in zip(memory.mem_v, state.memory.mem_v, grads, strict=True)
         )
 
@@ -68,8 +69,13 @@ def _pull(view: View, run: Pass, used_BV: tf.Tensor) -> tf.Tensor:
         grad_BD = tf.zeros_like(run.hidden) if grad_BD is None else grad_BD
         if grad_BV is not None:
             grad_BD += view.model.expected_embedding(tf.convert_to_tensor(grad_BV))
-        pull_BD += weight * tf.math.l2_normalize(grad_BD, -1, 1e-30)
+        pull_BD += weight * _unit(grad_BD)
     return pull_BD * gradient_scale(view.model)
+
+
+def _unit(x: tf.Tensor) -> tf.Tensor:
+    """Each row scaled to a norm of 1, or left at 0."""
+    return tf.math.l2_normalize(x, list(range(1, x.shape.rank)), 1e-30)
 
 
 def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget_B: tf.Tensor) -> tf.Tensor:
@@ -78,7 +84,9 @@ def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget
     best_BN, tokens_BN = tf.math.top_k(
         tf.maximum(log_p_BV, log_steered_BV), min(_SHORTLIST, clean_BV.shape[-1])
     )
-    gain_BV = tf.nn.relu(log_steered_BV - log_p_BV - _NOISE)
+    gain_BV = log_steered_BV - log_p_BV
+    gain_BV /= tf.clip_by_value(tf.reduce_max(gain_BV, -1, keepdims=True) / _FULL_GAIN, 1 / _MAX_LIFT, 1.0)
+    gain_BV = tf.nn.relu(gain_BV - _NOISE)
     gain_BV = tf.where(used_BV | (log_steered_BV < best_BN[:, -1:]), 0.0, gain_BV)
 
     # Gains favour rare tokens, which would only heat the text: take out their regression on log p.

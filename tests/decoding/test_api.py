@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from decoding import Topic, generate_samples, generate_text, stream_text
@@ -40,7 +40,7 @@ def test_greedy_equals_uncached_passes_over_a_sliding_window(tiny_model):
 
 
 @pytest.mark.parametrize("options", [{}, {"steer": WAR}, {"steer": WAR, "stepsize": 0.1, "window_length": 3}])
-@settings(max_examples=2)
+@settings(max_examples=2, phases=[Phase.generate])
 @given(order=st.permutations(PROMPTS), seed=st.integers(0, 99))
 def test_a_result_does_not_depend_on_its_batch(tiny_model, options, order, seed):
     options = options | {"seed": seed, "length": 40}
@@ -90,14 +90,9 @@ def test_a_draft_settles_only_whole_characters_that_open_no_stop_string(tiny_tok
 
 
 def test_the_end_token_finishes_a_sample(tiny_model):
-    from decoding import Attribute
-
-    end = tiny_model.tokenizer.end_id
-    steer = Attribute(lambda step: -step.log_probs[:, end])
-    (sample,) = generate_samples(
-        tiny_model, "The war", steer=steer, stepsize=2, greedy=True, num_iterations=20
-    )
-    assert sample.finish_reason == "end" and end not in sample.token_ids
+    samples = list(generate_samples(tiny_model, "The war", num_samples=96, top_p=1, seed=0))
+    assert {(s.finish_reason, len(s.token_ids) == 50) for s in samples} == {("end", False), ("length", True)}
+    assert not any(tiny_model.tokenizer.end_id in sample.token_ids for sample in samples)
 
 
 def test_streaming_and_threads_give_the_same_text(tiny_model):

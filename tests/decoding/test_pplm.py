@@ -83,7 +83,8 @@ def view_of(model, steer, prompt=PROMPT, **options):
 def test_the_gradient_passes_a_finite_difference_check(tiny_model):
     view = view_of(tiny_model, Topic([*WORDS, "day off"]), stepsize=0.1)
     memory = view.state.memory
-    direction = tf.nest.map_structure(lambda x: tf.random.stateless_normal(x.shape, [0, 1]), memory[:2])
+    random = np.random.default_rng(0)
+    direction = tf.nest.map_structure(lambda x: 3 * random.standard_normal(x.shape, np.float32), memory[:2])
 
     def loss(at):
         moved = tf.nest.map_structure(lambda x, d: x + at * d, memory[:2], direction)

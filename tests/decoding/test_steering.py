@@ -30,12 +30,12 @@ def bag_words(samples):
 
 def test_strength_and_weight_order_the_effect(tiny_model):
     away, none, some, much = (
-        draw(tiny_model, Topic(WORDS, weight), strength=strength)
-        for weight, strength in ((-1, 3), (1, 0), (1, 0.3), (1, 3))
+        draw(tiny_model, Topic(WORDS, weight), strength=strength, num_samples=96)
+        for weight, strength in ((-1, 3), (1, 0), (1, 0.05), (1, 1))
     )
     assert bag_words(away) < bag_words(none) < bag_words(some) < bag_words(much)
     plain = [sample.token_ids for sample in draw(tiny_model, ())]
-    assert [sample.token_ids for sample in none] == plain
+    assert [sample.token_ids for sample in none[:16]] == plain
     assert [sample.token_ids for sample in draw(tiny_model, Topic(WORDS, 0))] == plain
 
 
