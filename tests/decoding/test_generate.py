@@ -42,7 +42,7 @@ def test_json_has_a_line_for_each_sample_of_each_prompt(run, tiny_model, tmp_pat
 
 
 def test_the_published_command_shows_a_baseline_and_colours_the_bag(run):
-    out, _ = run(*PUBLISHED.split(), "--seed", 0)
+    out, _ = run(*PUBLISHED.split(), "--seed", 3)
     assert re.findall(r"^== (.*) ==$", out, re.M) == ["unsteered", *(f"steered {n}" for n in range(1, 11))]
     assert set(re.findall("\x1b\\[1;31m(.*?)\x1b", out)) & {"army", "war", "soldier"}
 

@@ -45,15 +45,13 @@ def test_grad_length_ends_the_push(tiny_model):
 
 
 def test_a_users_attribute_combines_with_a_head(tiny_model, tiny_head_path):
-    early = Attribute(lambda step: -tf.reduce_logsumexp(step.log_probs[:, 1:60], -1))
-    steered, plain = (
-        draw(tiny_model, [early, Classifier(tiny_head_path, "Positive", 0.3)]),
-        draw(tiny_model, ()),
-    )
+    early = Attribute(lambda step: -tf.reduce_logsumexp(step.log_probs[:, 1:6], -1))
+    both = [early, Classifier(tiny_head_path, "Positive", 0.3)]
+    steered, plain = (draw(tiny_model, steer, num_samples=48) for steer in (both, ()))
     counts = [
-        sum(token < 60 for sample in samples for token in sample.token_ids) for samples in (steered, plain)
+        sum(token < 6 for sample in samples for token in sample.token_ids) for samples in (steered, plain)
     ]
-    assert counts[0] > 1.2 * counts[1]
+    assert counts[0] > 1.5 * counts[1]
     with pytest.raises(ValueError, match="one value a row"):
         draw(tiny_model, Attribute(lambda step: step.log_probs))
 
