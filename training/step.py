@@ -13,6 +13,9 @@ from training.scoring import summed_loss
 from training.settings import Settings
 
 _MOMENTUM = 0.9
+# With the usual 1e-8, Adam takes full steps on the faint gradients of tokens that no batch holds. Their
+# embeddings are also the output layer, so the model forgets rare words as fast as it learns the style.
+_EPSILON = 1e-5
 # float16 gradients underflow unless the loss is scaled up (Micikevicius et al., arXiv 1710.03740). The scale
 # halves at each overflow, and takes 2,000 good steps to double.
 _FIRST_LOSS_SCALE = 2.0**15
@@ -32,7 +35,7 @@ class Stepper:
         self._scales_loss = settings.precision == "mixed_float16"
         with strategy.scope():
             self._optimizer = (
-                keras.optimizers.Adam(epsilon=1e-8)
+                keras.optimizers.Adam(epsilon=_EPSILON)
                 if settings.optimizer == "adamw"
                 else keras.optimizers.SGD(momentum=_MOMENTUM)
             )

@@ -30,7 +30,7 @@ def test_equals_keras_on_the_unpadded_rows(settings):
     stepper = new_stepper(model, clip_norm=0.1, weight_decay=0.5, **settings)
     variables = reference.trainable_variables
     if settings["optimizer"] == "adamw":
-        optimizer = keras.optimizers.AdamW(0.01, weight_decay=0.5, epsilon=1e-8, global_clipnorm=0.1)
+        optimizer = keras.optimizers.AdamW(0.01, weight_decay=0.5, epsilon=1e-5, global_clipnorm=0.1)
         optimizer.exclude_from_weight_decay([variable for variable in variables if variable.ndim == 1])
     else:
         optimizer = keras.optimizers.SGD(0.01, momentum=0.9, global_clipnorm=0.1)
