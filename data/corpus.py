@@ -13,9 +13,9 @@ import numpy as np
 from filelock import FileLock
 
 from data.books import Book, list_files, read_books
-from data.folders import atomic_folder, read_manifest, write_manifest
+from data.folders import read_manifest, write_manifest
 from data.paragraphs import split_paragraphs
-from gpt_keras.files import cache_dir, check_new
+from gpt_keras.files import atomic_folder, cache_dir, check_new
 from gpt_keras.tokenizers import Tokenizer
 
 _VERSION = 1

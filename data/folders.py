@@ -1,29 +1,10 @@
-"""Folders that appear whole or not at all, each described by a JSON file that carries a version."""
+"""Folders that are described by a JSON file with a version, and removed whole or not at all."""
 
 import json
-import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """A hidden folder to fill, which becomes `path` on success. `path` must be absent or empty."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as hidden:
-        folder = Path(hidden, path.name)
-        folder.mkdir()
-        yield folder
-        for file in folder.iterdir():
-            with file.open("r+b") as stream:
-                os.fsync(stream.fileno())
-        if path.exists():
-            path.rmdir()
-        folder.rename(path)
 
 
 def remove_folder(path: Path) -> None:

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
     options: dict[str, Any] = {"seed": 0} | flags.options(parser, args)
-    if not (args.bag_of_words or args.discrim or args.samples):
+    if not (flags.steers(args) or args.samples):
         parser.error("give something to evaluate: -B, -D or --samples")
     if args.strengths and (args.strength is not None or args.samples):
         parser.error("--strengths goes with neither --strength nor --samples")
@@ -103,7 +103,8 @@ def _targets(args: argparse.Namespace, steer: "Sequence[Attribute]") -> tuple[tu
     """What the judges look for: the topics, and whether the text should be positive."""
     from decoding import Classifier
 
-    named = [Path(name).stem.lower().replace("_", " ") for name, weight in flags.bags(args) if weight > 0]
+    bags = flags.weighted_names(args.bag_of_words)
+    named = [Path(name).stem.lower().replace("_", " ") for name, weight in bags if weight > 0]
     wanted = [
         ("positive" in head.label) == (head.weight > 0)
         for head in steer

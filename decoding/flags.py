@@ -1,6 +1,7 @@
-"""The flags that `generate` and `evaluate` share, and the objects they stand for."""
+"""The flags that commands share, and the objects they stand for."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,14 +15,48 @@ if TYPE_CHECKING:
 _MAX_PROMPT_FILE_BYTES = 50 * 2**20
 
 
-def add_shared(parser: Parser) -> None:
-    add = parser.add_argument
-    add(
+def add_model(parser: Parser) -> None:
+    parser.add_argument(
         "--model",
         "--pretrained_model",
         default="gpt2",
         help="a hub name, a folder or a .keras file (default: gpt2)",
     )
+
+
+def add_attributes(parser: Parser) -> Any:
+    """Returns their group of flags."""
+    group = parser.add_argument_group("steering", "A negative weight steers away.")
+    add = group.add_argument
+    add(
+        "-B",
+        "--bag_of_words",
+        action="append",
+        default=[],
+        metavar="BAG[:WEIGHT]",
+        help="a topic or a file; repeat, or join with ;",
+    )
+    add(
+        "-D",
+        "--discrim",
+        action="append",
+        default=[],
+        metavar="HEAD[:WEIGHT]",
+        help="sentiment, clickbait or a head's file",
+    )
+    add(
+        "--class_label",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="by name or number, one for each -D",
+    )
+    return group
+
+
+def add_shared(parser: Parser) -> None:
+    add = parser.add_argument
+    add_model(parser)
     add("--precision", choices=("float32", "mixed_bfloat16", "mixed_float16"), help="default: float32")
     add("--length", type=int, help=f"new tokens at most (default: {Settings.length})")
     add("--num_samples", type=int, help="samples for each prompt")
@@ -47,35 +82,12 @@ def add_shared(parser: Parser) -> None:
         "--stop",
         nargs="+",
         action="extend",
-        type=_unescape,
+        type=unescape,
         metavar="TEXT",
         help=r"end at this; \n is a newline",
     )
 
-    add = parser.add_argument_group("steering", "A negative weight steers away.").add_argument
-    add(
-        "-B",
-        "--bag_of_words",
-        action="append",
-        default=[],
-        metavar="BAG[:WEIGHT]",
-        help="a topic or a file; repeat, or join with ;",
-    )
-    add(
-        "-D",
-        "--discrim",
-        action="append",
-        default=[],
-        metavar="HEAD[:WEIGHT]",
-        help="sentiment, clickbait or a head's file",
-    )
-    add(
-        "--class_label",
-        action="append",
-        default=[],
-        metavar="CLASS",
-        help="by name or number, one for each -D",
-    )
+    add = add_attributes(parser).add_argument
     add("--strength", type=float, help="0 is unsteered (default: 1)")
     add("--best_of", type=int, metavar="N", help="draw N for each sample and keep the best")
     add("--grad_length", type=int, help="steer this many tokens only")
@@ -105,20 +117,29 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
         settings = Settings(**given)
     except ValueError as error:
         parser.error(str(error))
-    if len(args.discrim) != len(args.class_label):
-        parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
+    check_attributes(parser, args)
     idle = [
         *settings.classic_given,
         *(name for name in ("strength", "grad_length", "horizon_length") if name in given),
     ]
-    if idle and not (args.bag_of_words or args.discrim):
+    if idle and not (steers(args) or getattr(args, "interactive", False)):
         parser.error(f"--{idle[0]} needs something to steer toward: give -B or -D")
     return given
 
 
-def bags(args: argparse.Namespace) -> list[tuple[str, float]]:
+def steers(args: argparse.Namespace) -> bool:
+    return bool(args.bag_of_words or args.discrim)
+
+
+def check_attributes(parser: Parser, args: argparse.Namespace) -> None:
+    if len(args.discrim) != len(args.class_label):
+        parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
+
+
+def weighted_names(given: Sequence[str]) -> list[tuple[str, float]]:
+    """From flags such as "space;military:-0.5"."""
     named: list[tuple[str, float]] = []
-    for flag in args.bag_of_words:
+    for flag in given:
         parts = [flag] if Path(flag).is_file() else [part.strip() for part in flag.split(";") if part.strip()]
         named += map(_weighted, parts or [flag])
     return named
@@ -130,7 +151,7 @@ def attributes(args: argparse.Namespace) -> "list[Attribute]":
 
     heads = zip(map(_weighted, args.discrim), args.class_label, strict=True)
     return [
-        *(Topic(*bag) for bag in bags(args)),
+        *(Topic(*bag) for bag in weighted_names(args.bag_of_words)),
         *(Classifier(name, label, weight) for (name, weight), label in heads),
     ]
 
@@ -153,5 +174,5 @@ def _weighted(text: str) -> tuple[str, float]:
     return (name, check_weight(weight)) if name and not Path(text).is_file() else (text, 1.0)
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     return text.replace(r"\n", "\n").replace(r"\t", "\t")

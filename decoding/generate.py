@@ -23,6 +23,7 @@ def _parser() -> Parser:
     add("--prompt", "--cond_text", default="", help="the text to continue (default: none, a new document)")
     add("--prompts", metavar="FILE", help="a file of prompts, one a line")
     add = parser.add_argument
+    add("--interactive", action="store_true", help="write a story together, a passage at a time")
     add("--uncond", action="store_true", help="ignore the prompt")
     add("--json", action="store_true", help="print one JSON object a sample")
     add(
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     options = flags.options(parser, args)
     settings = Settings(**options).seeded()
+    if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
+        parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
 
     load_tensorflow()
     import decoding
@@ -55,7 +58,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.seed is None and settings.samples_at_random:
         notice(f"seed {settings.seed}")
 
-    if args.json:
+    if args.interactive:
+        from decoding.interactive import Desk
+
+        Desk(model, prompts[0], steer, options).run()
+    elif args.json:
         for sample in samples:
             display.show(
                 json.dumps({key: value for key, value in asdict(sample).items() if value is not None})

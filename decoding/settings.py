@@ -10,6 +10,7 @@ from typing import Any
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_SAMPLES = 100_000
 MAX_NGRAM = 16
+MAX_LENGTH = 100_000
 # The defaults of the authors' script. Giving any of these selects the published algorithm.
 CLASSIC = {
     "stepsize": 0.02,
@@ -22,7 +23,7 @@ CLASSIC = {
     "window": "oldest",
 }
 _WHOLE = {
-    "length": (1, 100_000),
+    "length": (1, MAX_LENGTH),
     "num_samples": (1, MAX_SAMPLES),
     "batch_size": (1, 256),
     "seed": (0, 2**32 - 1),

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from safetensors import safe_open
+from safetensors.numpy import save_file
 
 from gpt_keras.config import Config
 from gpt_keras.model import Transformer
@@ -106,6 +107,28 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
 
     model.origin = Origin(name, model.fingerprint())
     return model
+
+
+def write_checkpoint(model: Transformer, folder: Path) -> None:
+    """What `read_checkpoint` and transformers read."""
+    config, tokenizer = model.config, model.tokenizer
+    stored = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
+    stored |= {"attn_pdrop": config.dropout, "embd_pdrop": config.dropout}
+    stored |= {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.end_id}
+    if config.norm == "pre":
+        activation = "gelu_new" if config.activation == "gelu_tanh" else config.activation
+        stored |= {"model_type": "gpt2", "activation_function": activation}
+    elif config.mlp_width in (None, 4 * config.width) and config.activation != "gelu":
+        stored |= {"model_type": "openai-gpt", "afn": config.activation.removesuffix("_tanh")}
+    else:
+        raise ValueError("transformers has no GPT-1 with this mlp_width or activation")
+    weights = {
+        f"transformer.{name}": np.ascontiguousarray(v.numpy().T if v.name == "kernel" else v.numpy())
+        for name, v in _variables(model).items()
+    }
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(stored, indent=1))
+    tokenizer.write(folder)
 
 
 def _variables(model: Transformer) -> dict[str, keras.Variable]:

@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old version or the new, never half of one."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,22 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder to fill, which becomes `path` on success. `path` must be absent or empty."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as hidden:
+        folder = Path(hidden, path.name)
+        folder.mkdir()
+        yield folder
+        for file in filter(Path.is_file, folder.rglob("*")):
+            with file.open("r+b") as stream:
+                os.fsync(stream.fileno())
+        if path.exists():
+            path.rmdir()
+        folder.rename(path)
 
 
 def check_new(path: str | os.PathLike[str], suffix: str = "") -> None:

@@ -1,7 +1,8 @@
 """The language model: one forward pass for training, decoding and steering."""
 
 import hashlib
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +134,20 @@ class Transformer(keras.Model):
             raise ValueError("this model has no tokenizer; give one to Transformer(config, tokenizer)")
         return self._tokenizer
 
+    def with_tokens(self, tokens: Sequence[str]) -> "Transformer":
+        """A copy with a larger vocabulary. A new token starts at the mean embedding of its old pieces."""
+        if isinstance(tokens, str) or not all(isinstance(token, str) and token.strip() for token in tokens):
+            raise ValueError(f"tokens must be a list of strings, none of them blank, got {tokens!r}")
+        tokenizer = self.tokenizer.with_tokens(tokens)
+        config = replace(self.config, vocab_size=tokenizer.vocab_size)
+        grown = Transformer(config, tokenizer, stddev=0, dtype=self.dtype_policy)
+        table_VD, *others = self.get_weights()
+        spelled = (tokenizer.decode([new]) for new in range(len(table_VD), config.vocab_size))
+        rows = [table_VD[self.tokenizer.encode(text)].mean(0) for text in spelled]
+        grown.set_weights([np.vstack([table_VD, *rows]), *others])
+        grown.origin = self.origin
+        return grown
+
     def _carry(self, tokenizer: Tokenizer | None) -> None:
         if tokenizer is not None and tokenizer.vocab_size != self.config.vocab_size:
             sizes = tokenizer.vocab_size, self.config.vocab_size
@@ -169,7 +184,7 @@ class Transformer(keras.Model):
 
     def save_assets(self, folder: str) -> None:
         if self._tokenizer is not None:
-            Path(folder, self._tokenizer.file_name).write_bytes(self._tokenizer.serialized)
+            self._tokenizer.write(folder)
 
     def load_assets(self, folder: str | None) -> None:
         for name, kind in TOKENIZER_FILES.items():

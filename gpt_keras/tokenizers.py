@@ -6,9 +6,11 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import sentencepiece
 import tokenizers
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 END_OF_TEXT = "<|endoftext|>"
 _WORD_END = "</w>"
@@ -45,12 +47,19 @@ class Tokenizer(ABC):
     def spell(self, token: int, previous: int | None) -> bytes:
         """The UTF-8 bytes that `token` adds after `previous`; they may be part of a character."""
 
+    @abstractmethod
+    def with_tokens(self, tokens: Sequence[str]) -> "Tokenizer":
+        """A copy in which each of `tokens` is one token. New ids follow the old ones."""
+
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.encode(text) for text in texts]
 
     def decode(self, ids: Iterable[int]) -> str:
         stream = TextStream(self)
         return "".join(stream.push(int(token)) for token in ids) + stream.close()
+
+    def write(self, folder: str | Path) -> None:
+        Path(folder, self.file_name).write_bytes(self.serialized)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -158,6 +167,13 @@ class SentencePieceTokenizer(Tokenizer):
         if self._pieces.is_byte(token):
             return bytes([int(piece[1:-1], 16)])
         return piece.replace(_SPACE_MARK, " ").encode()
+
+    def with_tokens(self, tokens: Sequence[str]) -> "SentencePieceTokenizer":
+        proto = ModelProto.FromString(self.serialized)
+        for piece in dict.fromkeys(token.replace(" ", _SPACE_MARK) for token in tokens):
+            if self._pieces.id_to_piece(self._pieces.piece_to_id(piece)) != piece:
+                proto.pieces.add(piece=piece, type=ModelProto.SentencePiece.USER_DEFINED)
+        return SentencePieceTokenizer(proto.SerializeToString())
 
 
 TOKENIZER_FILES: dict[str, type[BPETokenizer] | type[SentencePieceTokenizer]] = {

@@ -12,6 +12,7 @@ from gpt_keras_cli import Parser
 COMMANDS = {
     "generate": "decoding.generate",
     "evaluate": "decoding.evaluate",
+    "export": "decoding.export",
     "prepare": "data.prepare",
     "finetune": "training.finetune",
     "perplexity": "training.perplexity",

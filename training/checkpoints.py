@@ -7,8 +7,9 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from data.folders import atomic_folder, read_manifest, remove_folder, write_manifest
+from data.folders import read_manifest, remove_folder, write_manifest
 from gpt_keras import Transformer
+from gpt_keras.files import atomic_folder
 from training.history import Record
 
 MODEL = "model.keras"

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import signal
@@ -7,7 +8,7 @@ import sys
 import pytest
 
 import gpt_keras
-from decoding import generate_text
+from decoding import Topic, generate_text
 from decoding.generate import main
 
 PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterations 3 --num_samples 10
@@ -92,3 +93,21 @@ def test_a_closed_pipe_ctrl_c_and_an_ascii_console_are_quiet(tiny_model_path, mo
         process.stdout.close() if ending == "pipe" else process.send_signal(signal.SIGINT)
         assert not process.stderr.read().strip()
     assert process.returncode == (141 if ending == "pipe" else 130)
+
+
+def test_a_writer_steers_undoes_retries_and_saves(run, tiny_model, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken.txt").write_text("mine")
+    lines = (
+        "The war|/retry|/topic nonsense|/sentiment positive|/Topic space|/strength 2|And|/save a.txt||/undo"
+    )
+    lines += "|/strength lots|/save taken.txt|/save a.txt|/nonsense"
+    monkeypatch.setattr(sys, "stdin", io.StringIO(lines.replace("|", "\n")))
+    _, err = run("--interactive", "--seed", 5, "--length", 8)
+    story = "The war" + generate_text(tiny_model, "The war", seed=6, length=8) + " And"
+    story += generate_text(tiny_model, story, steer=Topic("space"), strength=2, seed=7, length=8)
+    assert (tmp_path / "a.txt").read_bytes().decode() == story + "\n"
+    assert (tmp_path / "taken.txt").read_text() == "mine"
+    causes = ["unknown bag", "was made for", "must be a number", "exists already", "see /help"]
+    errors = [line for line in err.splitlines() if line.startswith("error: ")]
+    assert all(cause in line for cause, line in zip(causes, errors, strict=True))

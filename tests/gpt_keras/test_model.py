@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -9,7 +10,10 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import gpt_keras
+from data.books import Book
+from data.download import SAMPLE
 from gpt_keras import Memory, ops
+from training.vocabulary import train_vocabulary
 
 IDS = np.array([[5, 9, 200, 31, 7, 64], [8, 8, 1, 300, 2, 90]], np.int32)
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -111,6 +115,25 @@ def test_a_backbone_under_a_users_head_fits_saves_and_loads(make_model, tmp_path
     assert_allclose(loaded(inputs), model(inputs), atol=1e-5)
     (inner,) = (layer for layer in loaded.layers if isinstance(layer, gpt_keras.Transformer))
     assert inner.tokenizer.fingerprint == backbone.tokenizer.fingerprint
+
+
+@pytest.mark.parametrize("kind", ["bpe", "sentencepiece"])
+def test_added_tokens_grow_the_embedding_and_the_model_still_saves(tiny_model, tmp_path, kind):
+    model = tiny_model
+    if kind == "sentencepiece":
+        pieces = train_vocabulary([Book("a", [SAMPLE.read_text(encoding="utf-8")])], 400)
+        model = gpt_keras.Transformer(replace(model.config, vocab_size=400), pieces)
+    size = model.config.vocab_size
+    model.with_tokens(["<hero>", " Zoë Ray", "<hero>", "a"]).save(tmp_path / "grown.keras")
+    grown = gpt_keras.load(tmp_path / "grown.keras")
+    ids = grown.tokenizer.encode("<hero> Zoë Ray")
+    assert ids == [size, size + 1] and grown.tokenizer.decode(ids) == "<hero> Zoë Ray"
+    assert grown.config.vocab_size == size + 2 and grown.origin == model.origin
+    old, new = model(IDS).numpy(), grown(IDS).numpy()
+    assert_allclose(new[..., :size], old, atol=1e-5)
+    assert_allclose(new[..., size], old[..., model.tokenizer.encode("<hero>")].mean(-1), atol=1e-5)
+    with pytest.raises(ValueError, match="a list of strings"):
+        model.with_tokens("<hero>")
 
 
 @pytest.mark.parametrize("load", [gpt_keras.load, keras.saving.load_model])

@@ -1,0 +1,42 @@
+"""Write a model for use without this package: a SavedModel that generates, or a transformers checkpoint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from decoding import flags
+from gpt_keras_cli import Parser, command, load_tensorflow
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = Parser("decoding.export", __doc__)
+    flags.add_model(parser)
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument(
+        "--format", choices=("saved_model", "hf"), default="saved_model", help="default: %(default)s"
+    )
+    flags.add_attributes(parser)
+    args = parser.parse_args(argv)
+    flags.check_attributes(parser, args)
+    if args.format == "hf" and flags.steers(args):
+        parser.error("a transformers checkpoint holds weights only, so it cannot steer")
+
+    load_tensorflow()
+    import gpt_keras
+    from decoding.serving import write_saved_model
+    from gpt_keras.checkpoint import write_checkpoint
+    from gpt_keras.files import atomic_folder, check_new
+
+    check_new(args.out)
+    steer = flags.attributes(args)
+    model = gpt_keras.load(args.model)
+    with atomic_folder(Path(args.out).resolve()) as folder:
+        if args.format == "hf":
+            write_checkpoint(model, folder)
+        else:
+            write_saved_model(model, steer, folder)
+    print(f"Wrote {args.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gpt_keras
+from decoding import Classifier, Topic, generate_samples
+from decoding.export import main
+
+CLIENT = """
+import json, sys
+sys.modules["gpt_keras"] = sys.modules["decoding"] = None
+import tensorflow as tf, tokenizers
+served = tf.saved_model.load("served")
+ids = tokenizers.Tokenizer.from_file("served/tokenizer.json").encode("The potato").ids
+print([served.generate(ids, **call)["token_ids"].numpy().tolist() for call in json.loads(sys.argv[1])])
+try:
+    served.generate(ids, seed=0, top_p=1.5)
+except tf.errors.InvalidArgumentError as error:
+    print("top_p must be" in error.message)
+"""
+
+
+def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
+    tiny_model, tiny_head_path, tmp_path
+):
+    model = tiny_model.with_tokens([" galaxy"])
+    model.save(tmp_path / "x.keras")
+    flags = ["-B", "space", "-D", f"{tiny_head_path}:0.5", "--class_label", "1"]
+    main(["--model", str(tmp_path / "x.keras"), "--out", str(tmp_path / "served"), *flags])
+    calls = [
+        {"seed": 1},
+        {"seed": 2, "length": 150, "top_k": 20, "top_p": 0.8, "temperature": 0.7, "strength": 2.0},
+        {"seed": 1, "strength": 0.0},
+    ]
+    printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
+    served, refused = printed.decode().splitlines()
+    steer = [Topic("space"), Classifier(tiny_head_path, 1, 0.5)]
+    ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
+    assert json.loads(served) == ours and refused == "True"
+    assert ours[0] != ours[2] and len(ours[1]) > model.config.context
+
+
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_transformers_loads_an_exported_checkpoint_with_equal_logits(make_model, tmp_path, norm):
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    model, ids = make_model(norm=norm), np.arange(20)[None]
+    model.save(tmp_path / "x.keras")
+    main(["--model", str(tmp_path / "x.keras"), "--out", str(tmp_path / "hf"), "--format", "hf"])
+    peer = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "hf")
+    np.testing.assert_allclose(peer(torch.tensor(ids)).logits.detach(), model(ids), atol=1e-4)
+    np.testing.assert_array_equal(gpt_keras.load(tmp_path / "hf")(ids), model(ids))
+
+
+def test_an_export_overwrites_nothing(refusal, tmp_path):
+    (tmp_path / "mine.txt").touch()
+    assert "exists already" in refusal(main, "--out", tmp_path)
+    assert "cannot steer" in refusal(main, "--out", tmp_path / "new", "--format", "hf", "-B", "space")
