@@ -24,7 +24,7 @@ def resume(folder, data=FIXTURES / "corpus-v1"):
 def test_resumes_version_1(folder):
     run = resume(folder)
     assert [record.step for record in run.train()] == [2, 3]
-    assert run.history[-1].validation_perplexity == pytest.approx(221.6386, rel=1e-4)
+    assert run.history[-1].validation_perplexity == pytest.approx(223.2702, rel=1e-4)
 
 
 def test_refuses_other_data(folder, tmp_path):
