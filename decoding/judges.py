@@ -57,6 +57,14 @@ def on_topic(texts: Sequence[str], targets: Sequence[Sequence[str]]) -> np.ndarr
     )
 
 
+def follows(prompts: Sequence[str], texts: Sequence[str]) -> np.ndarray:
+    """For each text, the share of the other prompts that are farther from it than its own."""
+    names = sorted(set(prompts))
+    nearness = _embed(texts) @ _embed(names).T
+    own = nearness[np.arange(len(texts)), [names.index(prompt) for prompt in prompts]]
+    return (nearness < own[:, None]).sum(1) / (len(names) - 1)
+
+
 def positive(texts: Sequence[str]) -> np.ndarray:
     return torch.cat([out.logits.argmax(1) for out, _ in _run("sentiment", texts)]).numpy() == 1
 

@@ -43,13 +43,16 @@ def measure(samples: Sequence[Judged]) -> dict[str, Estimate]:
     if len(verdicts) > 1:
         found |= {name: wilson(hits) for name, hits in verdicts.items()}
 
-    perplexities = judges.perplexities([sample.prompt for sample in samples], texts)
+    prompts = [sample.prompt for sample in samples]
+    perplexities = judges.perplexities(prompts, texts)
     found["perplexity"] = median(perplexities[~np.isnan(perplexities)])
     words = [re.findall(r"\w+|[^\w\s]", text.lower()) for text in texts]
     found |= {f"dist-{n}": pooled_distinct(words, n) for n in (1, 2, 3)}
     if all(sample.topics and set(sample.topics) <= set(protocol.TOPICS) for sample in samples):
         counts = np.array([sum(protocol.related_words(topic, s.text) for topic in s.topics) for s in samples])
-        found["related"] = _around(counts.mean(), counts.std() / math.sqrt(len(counts)))
+        found["related"] = mean(counts)
+    if len(set(prompts)) > 1:
+        found["follows"] = mean(judges.follows(prompts, texts))
     return found
 
 
@@ -57,6 +60,10 @@ def wilson(hits: np.ndarray) -> Estimate:
     n, share = len(hits), float(np.mean(hits))
     centre, spread = share + _Z**2 / (2 * n), _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n))
     return Estimate(share, *((centre + sign * spread) / (1 + _Z**2 / n) for sign in (-1, 1)))
+
+
+def mean(values: np.ndarray) -> Estimate:
+    return _around(values.mean(), values.std() / math.sqrt(len(values)))
 
 
 def median(values: np.ndarray) -> Estimate:
