@@ -66,10 +66,10 @@ def main() -> None:
     print(
         "| unsteered | samples | ours | transformers | speed-up | our first call |\n|---|---|---|---|---|---|"
     )
-    peers = {}
+    plain, peers = {}, {}
     for rows, (name, options) in itertools.product((1, 10), DECODERS.items()):
         (first, own), other = ours(rows, **options), theirs(rows, **options)
-        peers[name, rows] = other
+        plain[name, rows], peers[name, rows] = own, other
         print(
             f"| {name} | {rows} | {own:.2f} s | {other:.2f} s | {other / own:.2f} | {first:.0f} s |",
             flush=True,
@@ -80,6 +80,16 @@ def main() -> None:
         first, own = ours(10, steer=decoding.Topic("military"), **options)
         print(f"| {name} | 10 | {own:.1f} s | {own / peers['top-k 10', 1]:.1f} | {first:.0f} s |", flush=True)
     print("\nT is transformers' time for one top-k sample.")
+
+    print("\n| against our unsteered time | 1 sample | 10 samples |\n|---|---|---|")
+    kinds: dict[str, Any] = {
+        "default strength, a bag": decoding.Topic("space"),
+        "default strength, a head": decoding.Classifier("sentiment", "very_positive"),
+        "a learned control": decoding.Control("space"),
+    }
+    for name, steer in kinds.items():
+        ratios = (ours(rows, steer=steer)[1] / plain["top-p 0.9", rows] for rows in (1, 10))
+        print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,18 @@ import tensorflow as tf
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
-from decoding import Attribute, Classifier, Sample, Step, Topic, batching, generate_samples, protocol, report
+from decoding import (
+    Attribute,
+    Classifier,
+    Control,
+    Sample,
+    Step,
+    Topic,
+    batching,
+    generate_samples,
+    protocol,
+    report,
+)
 from decoding.arguments import Numbers
 from decoding.measures import Estimate, Judged, measure
 from decoding.settings import Settings
@@ -25,6 +36,7 @@ from decoding.state import Plan, Steering
 from decoding.steering.binding import Binding
 from decoding.steering.view import View
 from gpt_keras.files import atomic_write
+from training.control import train_control
 
 TASKS = ("topic", "positive", "negative")
 METHODS: dict[str, dict[str, Any]] = {
@@ -32,6 +44,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "default": {},
     "default, best of 10": {"best_of": 10},
     "unsteered, best of 10": {"strength": 0, "best_of": 10},
+    "learned control": {"learned": True},
     "logit boost 3": {"boost": 3},
     "logit boost 5": {"boost": 5},
     "unsteered, top-k 10": {"strength": 0, "top_k": 10},
@@ -60,7 +73,7 @@ def no_loss(step: Step, _: tf.Tensor) -> tf.Tensor:
 
 
 def draw(
-    model: gpt_keras.Transformer, prompts: Sequence[str], target: str, **options: Any
+    model: gpt_keras.Transformer, prompts: Sequence[str], target: str, out: Path, **options: Any
 ) -> Iterator[Sample]:
     is_topic = target in protocol.TOPICS
     if "boost" in options:
@@ -73,22 +86,35 @@ def draw(
         )
     if options.pop("published", False):
         options |= PUBLISHED_BAG if is_topic else PUBLISHED_HEAD
-    steer: Attribute = Topic(target) if is_topic else Classifier("sentiment", f"very_{target}")
+    steer: Any = attribute(target)
+    if options.pop("learned", False):
+        steer = Control(control_path(out, target))
     return generate_samples(model, prompts, steer=steer, **options)
 
 
-def run(model: gpt_keras.Transformer, task: str, method: str, samples: int) -> dict[str, Any]:
+def attribute(target: str) -> Attribute:
+    return Topic(target) if target in protocol.TOPICS else Classifier("sentiment", f"very_{target}")
+
+
+def control_path(out: Path, target: str) -> Path:
+    return out / "controls" / f"{target}.keras"
+
+
+def run(model: gpt_keras.Transformer, task: str, method: str, samples: int, out: Path) -> dict[str, Any]:
     targets = protocol.TOPICS if task == "topic" else (task,)
     prompts = protocol.TOPIC_PROMPTS if task == "topic" else protocol.SENTIMENT_PROMPTS
     options = METHODS[method] | {
         "num_samples": math.ceil(samples / len(targets) / len(prompts)),
         "batch_size": 32,
     }
+    for target in targets if "learned" in options else ():
+        if not control_path(out, target).exists():
+            train_control(model, control_path(out, target), steer=[attribute(target)])
     judged, started = [], time.monotonic()
     for seed, target in enumerate(targets):
         wanted = ((target,), None) if task == "topic" else ((), task == "positive")
         judged += [
-            Judged(s.prompt, s.text, *wanted) for s in draw(model, prompts, target, seed=seed, **options)
+            Judged(s.prompt, s.text, *wanted) for s in draw(model, prompts, target, out, seed=seed, **options)
         ]
     return {"seconds": time.monotonic() - started, "measures": measure(judged), "samples": judged}
 
@@ -110,7 +136,7 @@ def main() -> None:
             path = args.out / f"{task} {method}.json"
             if not path.exists():
                 with atomic_write(path) as partial:
-                    partial.write_text(json.dumps(run(model, task, method, args.samples), indent=1))
+                    partial.write_text(json.dumps(run(model, task, method, args.samples, args.out), indent=1))
             kept = json.loads(path.read_text())
             measures = {name: Estimate(*values) for name, values in kept["measures"].items()}
             rows.append(report.Row(method, len(kept["samples"]), kept["seconds"], measures))

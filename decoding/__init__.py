@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from decoding.samples import Sample
     from decoding.steering.attribute import Attribute, Step
     from decoding.steering.classifier import Classifier
+    from decoding.steering.control import Control
     from decoding.steering.topic import Topic
 
 __all__ = [
     "Attribute",
     "Classifier",
+    "Control",
     "Sample",
     "Step",
     "Topic",
@@ -29,6 +31,7 @@ def __getattr__(name: str) -> Any:
         "Attribute": "steering.attribute",
         "Step": "steering.attribute",
         "Classifier": "steering.classifier",
+        "Control": "steering.control",
         "Topic": "steering.topic",
         "Sample": "samples",
     }

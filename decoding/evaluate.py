@@ -14,9 +14,10 @@ from decoding.settings import Settings, check_prompts
 from gpt_keras_cli import Parser, command, load_tensorflow, notice
 
 if TYPE_CHECKING:
-    from decoding.steering.attribute import Attribute
+    from decoding import Attribute, Control
 
 _DEFAULT_SAMPLES = 140
+_MOODS = {"positive words": True, "positive": True, "negative": False}  # By the name of a bag or control.
 Run = tuple[str, list[dict[str, Any]], float | None]  # A row's name, its samples, and the seconds they took.
 
 
@@ -30,7 +31,7 @@ def _parser() -> Parser:
     )
     add("--strengths", nargs="+", type=float, metavar="S", help="a row for each, and a plot")
     add("--samples", metavar="FILE", help="score these: JSON Lines with text and prompt, or one text a line")
-    add("--topic", help="what the topic judge looks for (default: the bag's name)")
+    add("--topic", help="what the topic judge looks for (default: the bag's or control's name)")
     add(
         "--sentiment",
         choices=("positive", "negative"),
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     options: dict[str, Any] = {"seed": 0} | flags.options(parser, args)
     if not (flags.steers(args) or args.samples):
-        parser.error("give something to evaluate: -B, -D or --samples")
+        parser.error("give something to evaluate: -B, -D, --control or --samples")
     if args.strengths and (args.strength is not None or args.samples):
         parser.error("--strengths goes with neither --strength nor --samples")
     for strength in args.strengths or ():
@@ -59,13 +60,13 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
     check_new(out)
-    steer = flags.attributes(args)
+    steer = flags.steering(args)
     topics, positive = _targets(args, steer)
     about: dict[str, Any] = {"judges": judges.NAMES, "topics": topics, "positive": positive}
     if args.samples:
         runs: Iterator[Run] = iter([(Path(args.samples).name, _read_samples(args.samples), None)])
     else:
-        usual = protocol.TOPIC_PROMPTS if args.bag_of_words else protocol.SENTIMENT_PROMPTS
+        usual = protocol.TOPIC_PROMPTS if topics else protocol.SENTIMENT_PROMPTS
         prompts = flags.read_prompts(args.prompts) if args.prompts else usual
         options.setdefault("num_samples", math.ceil(_DEFAULT_SAMPLES / len(prompts)))
         check_prompts(prompts, Settings(**options))
@@ -74,6 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "bags": args.bag_of_words,
             "heads": args.discrim,
             "classes": args.class_label,
+            "controls": args.control,
         }
         about["settings"] = Settings(**options).unsteered() | options
         runs = _generate(args, prompts, steer, options)
@@ -99,26 +101,32 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"Kept in {out}: {', '.join(sorted(file.name for file in out.iterdir()))}")
 
 
-def _targets(args: argparse.Namespace, steer: "Sequence[Attribute]") -> tuple[tuple[str, ...], bool | None]:
+def _targets(
+    args: argparse.Namespace, steer: "Sequence[Attribute | Control]"
+) -> tuple[tuple[str, ...], bool | None]:
     """What the judges look for: the topics, and whether the text should be positive."""
     from decoding import Classifier
 
-    bags = flags.weighted_names(args.bag_of_words)
+    bags = flags.weighted_names([*args.bag_of_words, *args.control])
     named = [Path(name).stem.lower().replace("_", " ") for name, weight in bags if weight > 0]
     wanted = [
         ("positive" in head.label) == (head.weight > 0)
         for head in steer
         if isinstance(head, Classifier) and head.label.removeprefix("very_") in ("positive", "negative")
-    ] + [True] * ("positive words" in named)
-    topics = (args.topic,) if args.topic else tuple(name for name in named if name != "positive words")
+    ] + [_MOODS[name] for name in named if name in _MOODS]
+    topics = (args.topic,) if args.topic else tuple(name for name in named if name not in _MOODS)
     positive = args.sentiment == "positive" if args.sentiment else next(iter(wanted), None)
+    topics = () if args.sentiment and not (args.topic or args.bag_of_words) else topics
     if not topics and positive is None:
         notice("no judge knows this target, so control is not measured; see --topic and --sentiment")
     return topics, positive
 
 
 def _generate(
-    args: argparse.Namespace, prompts: Sequence[str], steer: "Sequence[Attribute]", options: dict[str, Any]
+    args: argparse.Namespace,
+    prompts: Sequence[str],
+    steer: "Sequence[Attribute | Control]",
+    options: dict[str, Any],
 ) -> Iterator[Run]:
     import decoding
     import gpt_keras

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from gpt_keras.files import atomic_folder, check_new
 
     check_new(args.out)
-    steer = flags.attributes(args)
+    steer = flags.steering(args)
     model = gpt_keras.load(args.model)
     with atomic_folder(Path(args.out).resolve()) as folder:
         if args.format == "hf":

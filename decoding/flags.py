@@ -10,7 +10,7 @@ from decoding.settings import CLASSIC, Settings, check_weight
 from gpt_keras_cli import Parser
 
 if TYPE_CHECKING:
-    from decoding.steering.attribute import Attribute
+    from decoding import Attribute, Control
 
 _MAX_PROMPT_FILE_BYTES = 50 * 2**20
 
@@ -24,7 +24,7 @@ def add_model(parser: Parser) -> None:
     )
 
 
-def add_attributes(parser: Parser) -> Any:
+def add_attributes(parser: Parser, controls: bool = True) -> Any:
     """Returns their group of flags."""
     group = parser.add_argument_group("steering", "A negative weight steers away.")
     add = group.add_argument
@@ -51,6 +51,10 @@ def add_attributes(parser: Parser) -> Any:
         metavar="CLASS",
         help="by name or number, one for each -D",
     )
+    parser.set_defaults(control=[])
+    if controls:
+        about = "positive, negative, space or a file from training.control"
+        add("--control", action="append", metavar="CONTROL[:WEIGHT]", help=about)
     return group
 
 
@@ -124,11 +128,13 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     ]
     if idle and not (steers(args) or getattr(args, "interactive", False)):
         parser.error(f"--{idle[0]} needs something to steer toward: give -B or -D")
+    if settings.classic_given and args.control and not (args.bag_of_words or args.discrim):
+        parser.error(f"--{settings.classic_given[0]} is for -B and -D; a control takes --strength")
     return given
 
 
 def steers(args: argparse.Namespace) -> bool:
-    return bool(args.bag_of_words or args.discrim)
+    return bool(args.bag_of_words or args.discrim or args.control)
 
 
 def check_attributes(parser: Parser, args: argparse.Namespace) -> None:
@@ -154,6 +160,12 @@ def attributes(args: argparse.Namespace) -> "list[Attribute]":
         *(Topic(*bag) for bag in weighted_names(args.bag_of_words)),
         *(Classifier(name, label, weight) for (name, weight), label in heads),
     ]
+
+
+def steering(args: argparse.Namespace) -> "list[Attribute | Control]":
+    from decoding import Control
+
+    return [*attributes(args), *(Control(*named) for named in weighted_names(args.control))]
 
 
 def read_prompts(path: str) -> list[str]:

@@ -12,8 +12,8 @@ from decoding.settings import Settings, check_prompts
 from gpt_keras_cli import Parser, command, load_tensorflow, notice
 
 if TYPE_CHECKING:
+    from decoding import Attribute, Control
     from decoding.samples import Sample
-    from decoding.steering.attribute import Attribute
     from gpt_keras import Transformer
 
 
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     prompts = [""] if args.uncond else flags.read_prompts(args.prompts) if args.prompts else [args.prompt]
     check_prompts(prompts, settings)
-    steer = flags.attributes(args)
+    steer = flags.steering(args)
     model = gpt_keras.load(args.model, dtype=args.precision)
     options["seed"] = settings.seed
     # Lazy, but it checks the heads against the model before anything is printed.
@@ -80,7 +80,7 @@ def _list(
     args: argparse.Namespace,
     model: "Transformer",
     prompts: Sequence[str],
-    steer: "Sequence[Attribute]",
+    steer: "Sequence[Attribute | Control]",
     settings: Settings,
     samples: "Iterator[Sample]",
 ) -> None:

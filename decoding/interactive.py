@@ -12,6 +12,7 @@ from decoding.api import stream_text
 from decoding.settings import Settings
 from decoding.steering.attribute import Attribute
 from decoding.steering.classifier import Classifier
+from decoding.steering.control import Control
 from decoding.steering.topic import Topic
 from gpt_keras import Transformer
 from gpt_keras.files import atomic_write, check_new
@@ -34,7 +35,7 @@ class Desk:
     """Holds the story and the steering, and obeys the writer's lines."""
 
     def __init__(
-        self, model: Transformer, opening: str, steer: Sequence[Attribute], options: dict[str, Any]
+        self, model: Transformer, opening: str, steer: Sequence[Attribute | Control], options: dict[str, Any]
     ) -> None:
         self._model, self._steer, self._options = model, list(steer), dict(options)
         self._passages = [_Passage(opening, typed=True)] if opening else []
@@ -120,7 +121,7 @@ class Desk:
         label = f"very_{value}" if value.lower() in ("positive", "negative") else value
         self._replace(Classifier, [] if value.lower() == "off" else [Classifier("sentiment", label)])
 
-    def _replace(self, kind: type, new: Sequence[Attribute]) -> None:
+    def _replace(self, kind: type, new: Sequence[Attribute | Control]) -> None:
         steer = [*(item for item in self._steer if not isinstance(item, kind)), *new]
         stream_text(self._model, steer=steer, **self._options)  # It refuses now what would fail later.
         self._steer = steer

@@ -30,6 +30,7 @@ class Steering(NamedTuple):
 
     weights: tuple[tf.Tensor, ...] = ()  # For each of the plan's losses: its weight,
     tensors: tuple[tuple[tf.Tensor, ...], ...] = ()  # and its arguments.
+    control: tuple[tf.Tensor, ...] = ()  # The learned controls' summed shifts and gains, if there are any.
 
 
 class State(NamedTuple):

@@ -11,7 +11,7 @@ from decoding.steering.view import View
 from gpt_keras import Memory, Transformer, ops
 
 MAX_STEPS = 64
-_PUSH_FADE = 0.7
+_PUSH_FADE = 0.9
 
 
 class Drawn(NamedTuple):
@@ -26,7 +26,7 @@ class Drawn(NamedTuple):
 def step(
     model: Transformer, plan: Plan, state: State, steering: Steering, numbers: Numbers
 ) -> tuple[State, Drawn]:
-    view = View(model, plan, state, steering)
+    view = View(model, plan, state, steering, numbers)
     clean, logits_BV, last_B = view.clean, view.clean.logits, state.memory.lengths
     if plan.method:
         logits_BV, steered, steered_new, norms = plan.method(view, numbers)

@@ -1,6 +1,6 @@
 """GPT and GPT-2 as Keras layers. Importing this package is all that loading a saved model needs."""
 
-from gpt_keras import adapters  # noqa: F401  (registers the stored heads)
+from gpt_keras import adapters  # noqa: F401  (registers the stored heads and controls)
 from gpt_keras.config import Config
 from gpt_keras.layers import MLP, Attention, Block, Conv1D, EmbeddingLayer, Norm
 from gpt_keras.memory import Memory

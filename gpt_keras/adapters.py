@@ -62,3 +62,20 @@ class Head(Adapter):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "classes": list(self.classes), "width": self.kernel.shape[0]}
+
+
+@register
+class ValueShift(Adapter):
+    """A learned control: for each layer, a vector that is added to every value in the memory.
+
+    `gains` is how far that raises each token's log-probability, on average.
+    """
+
+    def __init__(self, depth: int, width: int, tokens: int, **origin: Any) -> None:
+        super().__init__(**origin)
+        self.shifts = self.add_weight((depth, width), "zeros", name="shifts")
+        self.gains = self.add_weight((tokens,), "zeros", name="gains")
+
+    def get_config(self) -> dict[str, Any]:
+        depth, width = self.shifts.shape
+        return {**super().get_config(), "depth": depth, "width": width, "tokens": self.gains.shape[0]}

@@ -110,6 +110,7 @@ class Attention(_Configured):
     """Causal self-attention. Returns its output and the new positions' keys and values.
 
     The past is only read, so PPLM can run many passes over it, and differentiate them, without a copy.
+    `value_shift` moves every value that is read. Attention's weights sum to 1, so it is added just once.
     """
 
     def build(self, input_shape: Shape | None = None) -> None:
@@ -123,6 +124,7 @@ class Attention(_Configured):
         past: Past | None = None,
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
+        value_shift: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         heads, head_width = self.config.heads, self.config.width // self.config.heads
         rows, steps = tf.shape(x)[0], tf.shape(x)[1]
@@ -145,6 +147,8 @@ class Attention(_Configured):
             out_BHTK = weights[..., :steps] @ v + weights[..., steps:] @ past.mem_v
 
         out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, self.config.width])
+        if value_shift is not None:
+            out_BTD += tf.cast(value_shift, out_BTD.dtype)
         return ops.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
 
 
@@ -192,10 +196,15 @@ class Block(_Configured):
         past: Past | None = None,
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
+        value_shift: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         pre = self.config.norm == "pre"
         attended, k, v = self.attn(
-            self.ln_1(x) if pre else x, past=past, padding_mask=padding_mask, dropout_key=dropout_key
+            self.ln_1(x) if pre else x,
+            past=past,
+            padding_mask=padding_mask,
+            dropout_key=dropout_key,
+            value_shift=value_shift,
         )
         if pre:
             x += attended

@@ -80,10 +80,12 @@ class Transformer(keras.Model):
         *,
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
+        value_shifts: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Memory]:
         """Run token ids [B, T] or embeddings [B, T, D] that follow `memory`.
 
         Returns float32 hidden states and the T new positions' memory, for `memory.append`.
+        `value_shifts`, a learned control, has an entry for each layer that broadcasts to [B, T, D].
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
@@ -108,6 +110,7 @@ class Transformer(keras.Model):
                 past=None if memory is None else Past(memory.mem_k[i], memory.mem_v[i], visible_BS),
                 padding_mask=padding_mask,
                 dropout_key=None if dropout_key is None else ops.fold_in(dropout_key, i + 1),
+                value_shift=None if value_shifts is None else value_shifts[i],
             )
             keys.append(tf.cast(k, tf.float32))
             values.append(tf.cast(v, tf.float32))

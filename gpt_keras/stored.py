@@ -1,4 +1,4 @@
-"""What stored models and heads share: a version, an origin, and reading without running code."""
+"""What stored models, heads and controls share: a version, an origin, and reading without running code."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_MEMBER_BYTES = 64 * 2**20  # For a configuration or a tokenizer.
-KINDS = {"Transformer": "language model", "Head": "discriminator head"}
+KINDS = {"Transformer": "language model", "Head": "discriminator head", "ValueShift": "control"}
 
 
 @dataclass(frozen=True)

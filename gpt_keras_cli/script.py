@@ -17,6 +17,7 @@ COMMANDS = {
     "finetune": "training.finetune",
     "perplexity": "training.perplexity",
     "discriminator": "training.discriminator",
+    "control": "training.control",
 }
 
 

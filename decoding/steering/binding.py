@@ -9,9 +9,10 @@ from decoding.settings import Settings
 from decoding.state import Plan, Steering
 from decoding.steering import budget, pplm
 from decoding.steering.attribute import Attribute
+from decoding.steering.control import Control
 from gpt_keras import Transformer
 
-Steer = Attribute | Sequence[Attribute]
+Steer = Attribute | Control | Sequence[Attribute | Control]
 
 
 class Binding(NamedTuple):
@@ -21,20 +22,23 @@ class Binding(NamedTuple):
 
 
 def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
-    attributes: list[Any] = (
-        list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
-    )
-    for item in attributes:
-        if not isinstance(item, Attribute):
-            raise TypeError(f"steer takes Topic, Classifier and Attribute objects, got {item!r}")
-    if not attributes:
-        return Binding(Plan(), Steering(), ())
-    if settings.beams > 1:
+    items: list[Any] = list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
+    for item in items:
+        if not isinstance(item, Attribute | Control):
+            raise TypeError(f"steer takes Topic, Classifier, Attribute and Control objects, got {item!r}")
+    if items and settings.beams > 1:
         raise ValueError("beam search cannot be steered; sample or decode greedily")
+    controls = [item._bind(model) for item in items if isinstance(item, Control)]
+    control = tuple(map(tf.add_n, zip(*controls, strict=True)))
+    attributes = [item for item in items if isinstance(item, Attribute)]
+    if not attributes:
+        return Binding(Plan(), Steering(control=control), ())
 
     losses, tensors = zip(*(attribute._bind(model) for attribute in attributes), strict=True)
     method = pplm.steer if settings.classic_given else budget.steer
     horizon = int(method is pplm.steer) if settings.horizon_length is None else settings.horizon_length
     # At strength 0 the attributes still rank.
     plan = Plan(None, losses) if settings.strength == 0 else Plan(method, losses, horizon)
-    return Binding(plan, Steering(tuple(tf.constant(a.weight) for a in attributes), tensors), attributes)
+    return Binding(
+        plan, Steering(tuple(tf.constant(a.weight) for a in attributes), tensors, control), attributes
+    )

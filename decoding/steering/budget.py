@@ -5,8 +5,8 @@ The constants were tuned on gpt2, on prompts outside the evaluation protocol; se
 
 import tensorflow as tf
 
-from decoding import filters
 from decoding.arguments import Numbers
+from decoding.steering.topic import bag_loss
 from decoding.steering.view import Pass, View, gradient_scale
 from gpt_keras import Memory
 
@@ -17,22 +17,20 @@ _KEEP = 0.95  # How much of the perturbation outlives a step.
 _LOSS_TEMPERATURE = 3.0  # Losses see flattened logits, so that a whole bag pulls and not its likeliest word.
 _USED_PENALTY = 10.0  # And they hardly see tokens that the text already has.
 # The distance.
-_BUDGET = 1.5  # Nats of KL a token at strength 1, when rested.
+_BUDGET = 1.25  # Nats of KL a token at strength 1, when rested.
 _REST = 0.2  # How fast recent pushes shrink the budget.
 _FULL_GAIN, _MAX_LIFT = 1.5, 100.0  # A step hardly moves a small model: its largest gain is lifted to this.
 _NOISE = 0.3  # A smaller gain in log-probability is ignored.
+_LEVEL = 0.7  # Without a bag, gains level off past this: the largest go to rare, gushing words.
 _MAX_TILT = 5.0
 _SHORTLIST = 256  # Only this many likely tokens can gain.
 
 
 def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.Tensor]:
     """Returns what `pplm.steer` does."""
-    state = view.state
-    count = tf.reduce_max(state.count)  # Rows that are still being written all have this count.
-    strength = numbers.strength * tf.reduce_max(tf.abs(view.steering.weights))
-    strength = tf.where(count < numbers.grad_length, strength, 0.0)
+    state, count, used_BV = view.state, view.count, view.used
+    strength = view.strength * tf.reduce_max(tf.abs(view.steering.weights))
 
-    used_BV = filters.repeats(state.tokens, state.memory.lengths, 1, view.clean.logits.shape[-1])
     memory = state.steered[0]
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(memory.mem_v)
@@ -40,7 +38,7 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
 
     def descend() -> tuple[tf.Tensor, ...]:
         """One normalised step on the values, for the tokens to come, after letting earlier steps fade."""
-        grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, run, used_BV))
+        grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, run))
         return tuple(
             clean + _KEEP * (v - clean) - _STEP * _unit(tf.ensure_shape(g, v.shape))
             for v, clean, g in zip(memory.mem_v, state.memory.mem_v, grads, strict=True)
@@ -50,18 +48,18 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
     mem_v = tf.cond(due, descend, lambda: memory.mem_v)
 
     budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed)
-    logits_BV = spend(view.clean.logits, run.logits, used_BV, budget_B)
+    logits_BV = spend(view.clean.logits, run.logits, used_BV, budget_B, bag_loss not in view.plan.losses)
     return logits_BV, memory._replace(mem_v=mem_v), run.new, state.norms
 
 
-def _pull(view: View, run: Pass, used_BV: tf.Tensor) -> tf.Tensor:
+def _pull(view: View, run: Pass) -> tf.Tensor:
     """The attributes' gradient at the final hidden state.
 
     A bag's dwarfs a head's. Scaled alike here, they count by their weights, and share one backward pass.
     """
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch([run.hidden, run.logits])
-        logits_BV = run.logits / _LOSS_TEMPERATURE - _USED_PENALTY * tf.cast(used_BV, tf.float32)
+        logits_BV = run.logits / _LOSS_TEMPERATURE - _USED_PENALTY * tf.cast(view.used, tf.float32)
         losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon)
     pull_BD = tf.zeros_like(run.hidden)
     for weight, loss_B in zip(view.steering.weights, losses, strict=True):
@@ -78,7 +76,9 @@ def _unit(x: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(x, list(range(1, x.shape.rank)), 1e-30)
 
 
-def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget_B: tf.Tensor) -> tf.Tensor:
+def spend(
+    clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget_B: tf.Tensor, level: bool
+) -> tf.Tensor:
     """Logits of q ∝ p · exp(t · direction), with the t at which KL(q ‖ p) meets the budget."""
     log_p_BV, log_steered_BV = tf.nn.log_softmax(clean_BV), tf.nn.log_softmax(steered_BV)
     best_BN, tokens_BN = tf.math.top_k(
@@ -87,6 +87,7 @@ def spend(clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget
     gain_BV = log_steered_BV - log_p_BV
     gain_BV /= tf.clip_by_value(tf.reduce_max(gain_BV, -1, keepdims=True) / _FULL_GAIN, 1 / _MAX_LIFT, 1.0)
     gain_BV = tf.nn.relu(gain_BV - _NOISE)
+    gain_BV = tf.tanh(gain_BV / _LEVEL) if level else gain_BV
     gain_BV = tf.where(used_BV | (log_steered_BV < best_BN[:, -1:]), 0.0, gain_BV)
 
     # Gains favour rare tokens, which would only heat the text: take out their regression on log p.

@@ -8,6 +8,7 @@ from gpt_keras import Transformer
 from gpt_keras.adapters import Adapter
 from gpt_keras.stored import KINDS
 
+_HERE = Path(__file__).parent
 A = TypeVar("A", bound=Adapter)
 
 
@@ -16,7 +17,7 @@ class Versions(Generic[A]):
 
     def __init__(self, kind: type[A], folder: str, name_or_path: str | os.PathLike[str]) -> None:
         name, what = os.fspath(name_or_path), KINDS[kind.__name__]
-        files = sorted((Path(__file__).parent / folder).glob("*.keras"))
+        files = sorted((_HERE / folder).glob("*.keras"))
         paths = (
             [Path(name)]
             if Path(name).is_file()
@@ -30,6 +31,9 @@ class Versions(Generic[A]):
 
     def pick(self, model: Transformer) -> A:
         """The version made for this model's base; any other is refused."""
-        chosen = max(self.all, key=lambda adapter: adapter.origin.fingerprint == model.origin.fingerprint)
-        chosen.check(self.what, model)
-        return chosen
+        for adapter in self.all:
+            if adapter.origin.fingerprint == model.origin.fingerprint or len(self.all) == 1:
+                adapter.check(self.what, model)
+                return adapter
+        names = ", ".join(adapter.origin.name for adapter in self.all)
+        raise ValueError(f"{self.what} was made for {names}, not for {model.origin.name}; train one for it")

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from decoding import filters
+from decoding.arguments import Numbers
 from decoding.state import Plan, State, Steering
+from decoding.steering import control
 from decoding.steering.attribute import Step
 from gpt_keras import Memory, Transformer
 
@@ -16,10 +19,24 @@ class Pass(NamedTuple):
 
 
 class View:
-    """Runs each row's newest token on any memory. `clean` is that pass on the unperturbed one."""
+    """Runs each row's newest token on any memory. `clean` is that pass on the one that PPLM leaves alone.
 
-    def __init__(self, model: Transformer, plan: Plan, state: State, steering: Steering) -> None:
+    Learned controls act in every pass, so PPLM steers on from where they lead.
+    """
+
+    def __init__(
+        self, model: Transformer, plan: Plan, state: State, steering: Steering, numbers: Numbers
+    ) -> None:
         self.model, self.plan, self.state, self.steering = model, plan, state, steering
+        # Rows that are still being written all have this count.
+        self.count = tf.reduce_max(state.count)
+        self.strength = tf.where(self.count < numbers.grad_length, numbers.strength, 0.0)
+        self.used = filters.repeats(state.tokens, state.memory.lengths, 1, model.config.vocab_size)
+        self._shifts, self._taken_back = None, 0.0
+        if steering.control:
+            self._shifts, self._taken_back = control.now(
+                *steering.control, self.strength, self.count, self.used
+            )
         self.clean = self.run(state.memory)
 
     def recent(self, n: int) -> tf.Tensor:
@@ -27,9 +44,9 @@ class View:
         return tf.gather(self.state.tokens, slots_BN, batch_dims=1)
 
     def run(self, memory: Memory) -> Pass:
-        hidden_B1D, new = self.model.forward(self.recent(1), memory)
+        hidden_B1D, new = self.model.forward(self.recent(1), memory, value_shifts=self._shifts)
         hidden_BD = hidden_B1D[:, 0]
-        return Pass(hidden_BD, self.model.logits(hidden_BD), new)
+        return Pass(hidden_BD, self.model.logits(hidden_BD) - self._taken_back, new)
 
     def losses(self, run: Pass, current_BD: tf.Tensor, horizon: int) -> list[tf.Tensor]:
         """Each attribute's loss. A head's mean is of the clean past, `current_BD` and `horizon` steps."""
@@ -57,7 +74,7 @@ class View:
         expected_BD = self.model.expected_embedding(tf.exp(step.log_probs))
         memory = self.state.memory.append(self.clean.new)
         inputs_BTD = tf.repeat(expected_BD[:, None], horizon, 1)
-        return tf.reduce_sum(self.model.forward(inputs_BTD, memory)[0], 1)
+        return tf.reduce_sum(self.model.forward(inputs_BTD, memory, value_shifts=self._shifts)[0], 1)
 
 
 def gradient_scale(model: Transformer) -> float:

@@ -1,0 +1,89 @@
+"""Learn a control from attributes or example texts, to steer at the speed of plain decoding."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tqdm import trange
+
+from decoding import flags
+from gpt_keras_cli import Parser, command, load_tensorflow
+
+if TYPE_CHECKING:
+    from decoding import Attribute
+    from gpt_keras import Transformer
+
+_STEPS, _MAX_STEPS = 48, 100_000
+_PLAIN_TEXTS = 12
+
+
+def train_control(
+    model: "Transformer",
+    out: str | os.PathLike[str],
+    *,
+    steer: "Sequence[Attribute]" = (),
+    texts: Sequence[str] = (),
+    steps: int = _STEPS,
+    seed: int = 0,
+    progress: bool = False,
+) -> None:
+    """Write to `out` a control that writes as PPLM does with `steer`, or like the short `texts`."""
+    from gpt_keras.adapters import ValueShift
+    from gpt_keras.files import check_new
+    from training import examples, shift
+
+    if bool(steer) == bool(texts) or isinstance(texts, str):
+        raise ValueError("give either steer or a list of texts")
+    _check_numbers(steps, seed)
+    check_new(out, ".keras")
+    if texts:
+        rows = examples.given(model, texts)
+    else:
+        rows = examples.written(model, steer, examples.COUNT, seed, progress)
+    shifts_LD = shift.fit(model, rows, trange(steps, desc="training", disable=not progress), steps, seed)
+    plain = examples.written(model, (), _PLAIN_TEXTS, seed + 1, progress)
+    config = model.config
+    control = ValueShift.for_model(model, depth=config.layers, width=config.width, tokens=config.vocab_size)
+    control.set_weights(shift.calibrate(model, shifts_LD, plain))
+    control.write(out)
+
+
+def _check_numbers(steps: int, seed: int) -> None:
+    if not (1 <= steps <= _MAX_STEPS and 0 <= seed < 2**31):
+        raise ValueError(
+            f"steps must be from 1 to {_MAX_STEPS:,} and seed below 2^31, got {steps} and {seed}"
+        )
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = Parser("training.control", __doc__)
+    flags.add_model(parser)
+    add = parser.add_argument
+    add("--out", required=True, metavar="FILE", help="the new control's .keras file")
+    add("--data", nargs="+", metavar="PATH", help="example texts, in place of -B and -D")
+    add("--steps", type=int, default=_STEPS, help="default: %(default)s")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    flags.add_attributes(parser, controls=False)
+    args = parser.parse_args(argv)
+    flags.check_attributes(parser, args)
+    if flags.steers(args) == bool(args.data):
+        parser.error("give either attributes (-B, -D) or --data")
+    _check_numbers(args.steps, args.seed)
+
+    load_tensorflow()
+    import gpt_keras
+    from gpt_keras.files import check_new
+    from training.examples import read_passages
+
+    check_new(args.out, ".keras")
+    steer, texts = flags.attributes(args), read_passages(args.data, args.seed) if args.data else ()
+    model = gpt_keras.load(args.model)
+    train_control(model, args.out, steer=steer, texts=texts, steps=args.steps, seed=args.seed, progress=True)
+    given = ["--model", args.model, "--control", args.out]
+    print(f"steer with: python -m decoding.generate {shlex.join(given)}")
+
+
+if __name__ == "__main__":
+    main()
