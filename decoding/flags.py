@@ -127,7 +127,7 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
         *(name for name in ("strength", "grad_length", "horizon_length") if name in given),
     ]
     if idle and not (steers(args) or getattr(args, "interactive", False)):
-        parser.error(f"--{idle[0]} needs something to steer toward: give -B or -D")
+        parser.error(f"--{idle[0]} needs something to steer toward: give -B, -D or --control")
     if settings.classic_given and args.control and not (args.bag_of_words or args.discrim):
         parser.error(f"--{settings.classic_given[0]} is for -B and -D; a control takes --strength")
     return given

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import gpt_keras
-from decoding import Classifier, Topic, generate_samples
+from decoding import Classifier, Control, Topic, generate_samples
 from decoding.export import main
+from gpt_keras.adapters import ValueShift
 
 CLIENT = """
 import json, sys
@@ -29,6 +30,10 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
     model = tiny_model.with_tokens([" galaxy"])
     model.save(tmp_path / "x.keras")
     flags = ["-B", "space", "-D", f"{tiny_head_path}:0.5", "--class_label", "1"]
+    control = ValueShift.for_model(model, depth=2, width=32, tokens=model.config.vocab_size)
+    control.set_weights([np.random.default_rng(0).normal(size=w.shape) for w in control.weights])
+    control.write(tmp_path / "c.keras")
+    flags += ["--control", str(tmp_path / "c.keras")]
     main(["--model", str(tmp_path / "x.keras"), "--out", str(tmp_path / "served"), *flags])
     calls = [
         {"seed": 1},
@@ -37,7 +42,7 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
     ]
     printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
     served, refused = printed.decode().splitlines()
-    steer = [Topic("space"), Classifier(tiny_head_path, 1, 0.5)]
+    steer = [Topic("space"), Classifier(tiny_head_path, 1, 0.5), Control(tmp_path / "c.keras")]
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
     assert ours[0] != ours[2] and len(ours[1]) > model.config.context

@@ -67,7 +67,7 @@ def test_bags_and_heads_combine_and_best_of_reports_scores(run, tiny_head_path):
         ("-B empty.txt", "the bag empty.txt is empty"),
         ("-B space:nan", "a weight must be"),
         ("-B space --strength 1 --stepsize 0.1", "give only one"),
-        ("--strength 2", "give -B or -D"),
+        ("--strength 2", "give -B, -D or"),
         ("-D sentiment", "--class_label"),
         ("-D sentiment --class_label 9", "2 very_positive"),
         ("-D nonsense --class_label 1", "nor one of clickbait, sentiment"),
