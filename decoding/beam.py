@@ -64,7 +64,7 @@ def _expand(
     last_B = state.memory.lengths
     at_last_BS = tf.range(state.tokens.shape[1]) == last_B[:, None]
     state = state._replace(tokens=tf.where(at_last_BS, newest_B[:, None], state.tokens))
-    clean = View(model, Plan(), state, Steering()).clean
+    clean = View(model, Plan(), state, Steering(), numbers).clean
     log_probs_BV = tf.nn.log_softmax(clean.logits)
     scores_BV = filters.discourage_repeats(log_probs_BV, state.tokens, last_B, numbers)
     # Twice the width, so that enough go on even if the best all finish.

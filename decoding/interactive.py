@@ -128,7 +128,7 @@ class Desk:
 
     def _strength(self, value: str) -> None:
         try:
-            options = self._options | {"strength": float(value)}
+            options: dict[str, Any] = self._options | {"strength": float(value)}
         except ValueError:
             raise ValueError(f"strength must be a number such as 0.5, got {value!r}") from None
         Settings(**options)

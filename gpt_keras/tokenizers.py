@@ -10,7 +10,7 @@ from pathlib import Path
 
 import sentencepiece
 import tokenizers
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 END_OF_TEXT = "<|endoftext|>"
 _WORD_END = "</w>"

@@ -4,7 +4,7 @@ import heapq
 import random
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def written(
     model: Transformer, steer: Sequence[Attribute], count: int, seed: int, progress: bool
 ) -> Examples:
     """The model's own texts under PPLM, after unsteered openings of its own, so no prompt list is needed."""
-    options = {"seed": seed, "batch_size": 32, "progress": progress}
+    options: dict[str, Any] = {"seed": seed, "batch_size": 32, "progress": progress}
     starts = generate_samples(model, num_samples=count, length=_LONGEST_OPENING, **options)
     openings = [model.tokenizer.decode(s.token_ids[: _LONGEST_OPENING - s.index % 6]) for s in starts]
     options |= {"length": _ROW - _LONGEST_OPENING, "top_p": _TOP_P}

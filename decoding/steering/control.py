@@ -31,9 +31,10 @@ class Control:
 
 
 def now(
-    shifts_LD: tf.Tensor, gains_V: tf.Tensor, strength: tf.Tensor, count: tf.Tensor, used_BV: tf.Tensor
+    control: tuple[tf.Tensor, ...], strength: tf.Tensor, count: tf.Tensor, used_BV: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The shifts after `count` tokens, and what to take from the logits so that used tokens gain nothing."""
+    shifts_LD, gains_V = control
     # Strength scales the KL divergence, which grows with the square of a shift.
     scale = tf.sqrt(strength) * (1 + _HEAD_START * tf.exp(-tf.cast(count, tf.float32) / _FADE_TOKENS))
     return scale * shifts_LD, tf.where(used_BV, scale * tf.nn.relu(gains_V), 0.0)

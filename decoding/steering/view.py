@@ -35,7 +35,7 @@ class View:
         self._shifts, self._taken_back = None, 0.0
         if steering.control:
             self._shifts, self._taken_back = control.now(
-                *steering.control, self.strength, self.count, self.used
+                steering.control, self.strength, self.count, self.used
             )
         self.clean = self.run(state.memory)
 
