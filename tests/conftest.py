@@ -1,11 +1,17 @@
 import os
 import signal
+import weakref
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Quick to compile and slow to run, which suits short tests.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
 # Under a background job, the commands that tests start would inherit an ignored Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -24,6 +30,25 @@ def _isolated(tmp_path_factory):
         patch.setenv("GPT_KERAS_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PYTHONPATH", str(ROOT))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _xla_function():
+    """Programs run as plain graphs, except in tests marked `xla` and in new processes."""
+    import tensorflow as tf
+
+    from tests import plain_graphs
+
+    original = tf.function
+    plain_graphs.everywhere()
+    return original, weakref.WeakKeyDictionary()
+
+
+@pytest.fixture(autouse=True)
+def _xla_if_marked(request, monkeypatch, _xla_function):
+    if request.node.get_closest_marker("xla"):
+        monkeypatch.setattr("tensorflow.function", _xla_function[0])
+        monkeypatch.setattr("decoding.compiled._programs", _xla_function[1])
 
 
 @pytest.fixture(scope="session")

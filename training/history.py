@@ -27,7 +27,8 @@ def write_metrics(history: list[Record], path: Path) -> None:
         writer.writerows(map(asdict, history))
 
 
-def draw_curves(history: list[Record], path: Path) -> None:
+def draw_curves(histories: dict[str, list[Record]], path: Path) -> None:
+    """A line for each named run."""
     titles = {
         "loss": "training loss",
         "validation_perplexity": "validation perplexity",
@@ -36,9 +37,14 @@ def draw_curves(history: list[Record], path: Path) -> None:
     figure = Figure(figsize=(12, 3.4))
     figure.subplots_adjust(left=0.05, right=0.98, bottom=0.15, top=0.9, wspace=0.25)
     for axes, (name, title) in zip(figure.subplots(1, 3, sharex=True), titles.items(), strict=True):
-        points = {record.step: value for record in history if (value := getattr(record, name)) is not None}
-        axes.plot(list(points), list(points.values()), marker="o" if len(points) < 30 else None)
+        for label, history in histories.items():
+            points = {r.step: value for r in history if (value := getattr(r, name)) is not None}
+            axes.plot(
+                list(points), list(points.values()), marker="o" if len(points) < 30 else None, label=label
+            )
         axes.set(title=title, xlabel="step")
         axes.grid(alpha=0.3)
+    if len(histories) > 1:
+        axes.legend()
     with atomic_write(path) as temporary:
         figure.savefig(temporary, dpi=110)

@@ -139,7 +139,7 @@ class Run:
                 self.folder.checkpoints, self.model, self._stepper.variables, self.history, checksum
             )
         write_metrics(self.history, self.folder.metrics)
-        draw_curves(self.history, self.folder.curves)
+        draw_curves({"": self.history}, self.folder.curves)
         if finished:
             with atomic_write(self.folder.model) as temporary:
                 self.model.save(temporary)

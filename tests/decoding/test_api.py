@@ -29,6 +29,7 @@ def ids(model, prompts, **options):
     return [sample.token_ids for sample in generate_samples(model, prompts, **options)]
 
 
+@pytest.mark.xla
 def test_greedy_equals_uncached_passes_over_a_sliding_window(tiny_model):
     start, end = tiny_model.tokenizer.start_id, tiny_model.tokenizer.end_id
     window, expected = [start, *tiny_model.tokenizer.encode(PROMPTS[2])], []
@@ -53,6 +54,7 @@ def test_seeds_and_sample_numbers_differ_and_a_short_last_batch_changes_nothing(
     assert len({tuple(row) for row in seven + ids(tiny_model, "The", num_samples=4, seed=2, length=8)}) == 11
 
 
+@pytest.mark.xla
 def test_numbers_and_prompt_lengths_never_recompile(make_model):
     model = make_model(layers=1)
     generate_text(model, "The", length=3)
@@ -101,6 +103,7 @@ def test_streaming_and_threads_give_the_same_text(tiny_model):
         assert list(pool.map(lambda p: "".join(stream_text(tiny_model, p, seed=5)), PROMPTS)) == in_turn
 
 
+@pytest.mark.xla
 def test_beams_equal_a_plain_search_over_uncached_passes(tiny_model):
     prompt = [tiny_model.tokenizer.start_id, *tiny_model.tokenizer.encode("The potato")]
     beams = [(0.0, [])]

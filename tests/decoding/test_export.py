@@ -24,6 +24,7 @@ except tf.errors.InvalidArgumentError as error:
 """
 
 
+@pytest.mark.xla
 def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
     tiny_model, tiny_head_path, tmp_path
 ):

@@ -58,6 +58,7 @@ def sample(model, steer=None, **options):
 
 
 @pytest.mark.parametrize("temperature", [1.0, 3.0])
+@pytest.mark.xla
 def test_the_compiled_step_equals_the_equations(tiny_model, temperature):
     knobs = {
         "stepsize": 0.4,
@@ -126,6 +127,7 @@ def test_windows(options, mask):
     assert pplm.window(tf.constant([5]), 8, Numbers.of(Settings(**options)))[0, :5].numpy().tolist() == mask
 
 
+@pytest.mark.xla
 def test_a_look_ahead_may_pass_the_end_of_the_context(tiny_model, tiny_head_path):
     found = sample(
         tiny_model, Classifier(tiny_head_path, 1), stepsize=0.5, horizon_length=2, length=70, seed=0
@@ -134,6 +136,7 @@ def test_a_look_ahead_may_pass_the_end_of_the_context(tiny_model, tiny_head_path
 
 
 @pytest.mark.real
+@pytest.mark.xla
 @pytest.mark.parametrize("number", range(5))
 def test_the_authors_tokens_and_losses(gpt2, shared, make_head, number):
     case = json.loads((shared / "pplm_greedy.json").read_text())[number]

@@ -32,6 +32,7 @@ def test_cached_equals_uncached_for_rows_of_different_lengths(make_model, norm):
         assert_allclose(model.logits(hidden)[:, 0], whole[at], atol=1e-4)
 
 
+@pytest.mark.xla
 def test_compiled_equals_eager(tiny_model):
     assert_allclose(tf.function(tiny_model, jit_compile=True)(IDS), tiny_model(IDS), atol=1e-4)
 

@@ -114,7 +114,7 @@ def test_a_hub_that_fails_gives_one_line(tmp_path, status, cause):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["gpt2", "distilgpt2", "openai-gpt"])
+@pytest.mark.parametrize("name", ["gpt2", pytest.param("distilgpt2", marks=pytest.mark.xla), "openai-gpt"])
 def test_real_checkpoints_match_transformers(name, request):
     import torch
     import transformers

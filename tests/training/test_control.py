@@ -80,7 +80,7 @@ def test_a_control_combines_with_pplm_and_best_of(tiny_model, tiny_model_path, c
 def test_another_base_is_refused_with_both_names_and_a_descendant_noticed(
     tiny_model, tiny_model_path, control
 ):
-    with pytest.raises(ValueError, match=f"made for gpt2, not for {tiny_model.origin.name}"):
+    with pytest.raises(ValueError, match=f"made for gpt2 .* not for {tiny_model.origin.name}"):
         draw(tiny_model, Control("Negative"))
     tuned = gpt_keras.load(tiny_model_path)
     tuned.embedding.tokens.assign(tuned.embedding.tokens * 1.01)

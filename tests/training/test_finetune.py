@@ -24,6 +24,7 @@ from training.run_folder import RunFolder
 from training.step import Stepper
 
 ROOT = Path(__file__).parents[2]
+PLAIN = "import tests.plain_graphs; tests.plain_graphs.everywhere()\n"
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +147,7 @@ def test_resumes_after_a_kill_in_the_middle_of_a_save(flags, unbroken, tmp_path,
         "os.kill(os.getpid(), 9) if path.parent.name.endswith('4') else save(path, *arrays)"
     )
     argv = [*flags, "--lr", "0.01", "--out", str(tmp_path / "run")]
-    assert spawn(setup, argv).wait() == -signal.SIGKILL
+    assert spawn(PLAIN + setup, argv).wait() == -signal.SIGKILL
     assert checkpoints(tmp_path / "run") == [2]
     main([*argv, "--resume"])
     assert_same_run(tmp_path / "run", unbroken)
@@ -250,7 +251,7 @@ def test_with_no_data_and_no_mirror_a_new_model_learns_and_steers(tmp_path, monk
         "plain, steered = tell([]), tell([decoding.Topic(['bell'])])\n"
         "assert steered.count('bell') > plain.count('bell'), (plain, steered)"
     )
-    subprocess.run([sys.executable, "-c", code, out], cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-c", PLAIN + code, out], cwd=ROOT, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -283,7 +284,7 @@ def test_two_workers_equal_one_process_though_one_is_killed(one_device, tmp_path
         cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
         return [
             spawn(
-                setup,
+                PLAIN + setup,
                 [*argv, "--out", tmp_path / "run", *extra],
                 TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
                 no_proxy="127.0.0.1",

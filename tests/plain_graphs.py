@@ -1,0 +1,15 @@
+"""Running our compiled functions as plain graphs: compiling takes far longer than a tiny model's work."""
+
+import tensorflow as tf
+
+_function = tf.function
+
+
+def function(*args, **options):
+    return _function(*args, **options | {"jit_compile": False})
+
+
+def everywhere():
+    """For a process that a test starts."""
+    tf.function = function
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
