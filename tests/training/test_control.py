@@ -46,6 +46,7 @@ def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, co
     assert none == draw(tiny_model, ()) == draw(tiny_model, [Control(control), Control(control, -1)])
 
 
+@pytest.mark.xla
 def test_a_control_learns_from_an_attribute_and_leaves_the_weights_alone(tiny_model, tmp_path):
     before = tiny_model.get_weights()
     train_control(tiny_model, tmp_path / "c.keras", steer=[Topic(WORDS)])
