@@ -17,6 +17,8 @@ from gpt_keras.text import class_name, decode_text
 MAX_BYTES = 200 * 2**20
 MAX_CLASSES = 100
 _LABEL_NAMES = {"label", "labels", "class", "category", "sentiment", "target"}
+_JSON_RECORD = re.compile(r'^[ \t\[]*\{\s*"', re.MULTILINE)
+_TITLE_CHARACTERS = 500  # The first record may stand below a title this long.
 _TEXT_NAMES = {"text", "sentence", "review", "content", "headline", "body"}
 Row = tuple[int, list[str]]  # A line number and the cells there.
 
@@ -75,7 +77,7 @@ def _read(path: Path) -> str:
 
 def _read_table(path: Path, text_column: str | None, label_column: str | None) -> Labelled:
     content = _read(path)
-    is_json = content.lstrip().startswith("{")
+    is_json = bool(_JSON_RECORD.search(content[:_TITLE_CHARACTERS]))
     rows = _json_rows(content, path) if is_json else _delimited_rows(content)
     width = _usual_width(rows)
     # Titles above the table fill fewer than two cells.
@@ -160,10 +162,10 @@ def _json_rows(content: str, path: Path) -> list[Row]:
     records = []
     for number, line in enumerate(content.split("\n"), 1):
         try:
-            if line.strip():
+            if line.strip() and not line.lstrip().startswith(("#", "//", "```")):
                 records.append((number, {class_name(key): value for key, value in json.loads(line).items()}))
         except (ValueError, AttributeError) as error:
-            raise ValueError(f"{path}:{number} is not a JSON object") from error
+            raise ValueError(f"{path}:{number} is not a JSON object; JSON Lines holds one a line") from error
     keys = list(dict.fromkeys(key for _, record in records for key in record))
     cells = [(n, ["" if r.get(key) is None else str(r[key]).strip() for key in keys]) for n, r in records]
     return [(0, keys), *cells]

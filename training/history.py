@@ -45,6 +45,7 @@ def draw_curves(histories: dict[str, list[Record]], path: Path) -> None:
         axes.set(title=title, xlabel="step")
         axes.grid(alpha=0.3)
     if len(histories) > 1:
+        axes.set_yscale("log")  # Optimizers' rates lie far apart.
         axes.legend()
     with atomic_write(path) as temporary:
         figure.savefig(temporary, dpi=110)

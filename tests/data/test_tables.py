@@ -31,11 +31,18 @@ def read(tmp_path, content, encoding="utf-8", **columns):
         'sep=;\nA fine, fine café;Good\n"He said ""no""; twice";BAD\nLovely work; good\nDull;bad\n',
         "id\tremark\tmood\n" + "".join(f"{n}\t{text}\t{label}\n" for n, (label, text) in enumerate(ROWS)),
         "\n".join(json.dumps({"text": text, "label": label}) for label, text in ROWS),
+        "# mine\n```json\n" + "".join(f"{json.dumps({'t': t, 'label': c})}\n" for c, t in ROWS) + "```",
+        TSV.replace(" ", "\xa0").replace("good", "Good.", 1),
     ],
 )
 def test_tables_as_people_save_them(tmp_path, content, encoding):
     found = read(tmp_path, content, encoding)
     assert (list(zip(found.labels, found.texts, strict=True)), found.skipped) == (ROWS, [])
+
+
+def test_a_json_array_is_refused_as_such(tmp_path):
+    with pytest.raises(ValueError, match="JSON Lines holds one a line"):
+        read(tmp_path, json.dumps([{"text": text, "label": label} for label, text in ROWS], indent=1))
 
 
 def test_a_stray_quote_in_a_tsv_swallows_no_rows(tmp_path):
