@@ -34,7 +34,7 @@ from decoding.measures import Estimate, Judged, measure
 from decoding.settings import Settings
 from decoding.state import Plan, Steering
 from decoding.steering.binding import Binding
-from decoding.steering.view import View
+from decoding.steering.view import Steered, View
 from gpt_keras.files import atomic_write
 from training.control import train_control
 
@@ -57,15 +57,10 @@ ruined sad shameful sick stupid tedious terrible tragic ugly unhappy unpleasant 
 wrong"""
 
 
-def boost(view: View, numbers: Numbers) -> tuple[tf.Tensor, Any, Any, tf.Tensor]:
+def boost(view: View, numbers: Numbers) -> Steered:
     """The baseline: add `strength` to the logit of each one-token word of a bag."""
     ((in_bag_V,),) = view.steering.tensors
-    return (
-        view.clean.logits + numbers.strength * in_bag_V,
-        view.state.steered[0],
-        view.clean.new,
-        view.state.norms,
-    )
+    return Steered(view.clean.logits + numbers.strength * in_bag_V, (), view.state.norms)
 
 
 def no_loss(step: Step, _: tf.Tensor) -> tf.Tensor:
@@ -141,7 +136,9 @@ def main() -> None:
             measures = {name: Estimate(*values) for name, values in kept["measures"].items()}
             rows.append(report.Row(method, len(kept["samples"]), kept["seconds"], measures))
         print(f"\n{task}\n\n{report.table(rows)}", flush=True)
-        report.plot(rows, args.out / f"{task}.png")
+        report.plot(
+            [row._replace(name=f"{row.name}: {row.seconds:.0f} s") for row in rows], args.out / f"{task}.png"
+        )
 
 
 if __name__ == "__main__":

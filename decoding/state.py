@@ -23,6 +23,7 @@ class Plan:
     method: Callable[..., Any] | None = None  # One of `pplm.steer` and `budget.steer`.
     losses: tuple[Callable[..., tf.Tensor], ...] = ()
     horizon: int = 0
+    streams: int = 0  # How many perturbed memories the method keeps.
 
 
 class Steering(NamedTuple):
@@ -39,9 +40,9 @@ class State(NamedTuple):
     tokens: tf.Tensor  # The window. Its newest token, at `memory.lengths`, is not yet in the memory.
     memory: Memory
     hidden_sum: tf.Tensor  # Of the positions in the memory.
-    steered: tuple[Memory, ...]  # The perturbed memory, if the plan has a method.
+    steered: tuple[Memory, ...]  # The perturbed memories.
     norms: tf.Tensor  # The largest gradient norm so far, a layer.
-    pushed: tf.Tensor  # How hard the last few tokens were pushed: a fading sum.
+    pushed: tuple[tf.Tensor, ...]  # How hard each stream pushed the last few tokens: a fading sum.
     key: tf.Tensor
     count: tf.Tensor  # Tokens generated so far.
     done: tf.Tensor
@@ -97,9 +98,9 @@ def first_state(plan: Plan, tokens_BS: tf.Tensor, memory: Memory, hidden_sum_BD:
         tokens=tokens_BS,
         memory=memory,
         hidden_sum=hidden_sum_BD,
-        steered=(memory,) if plan.method else (),
+        steered=(memory,) * plan.streams,
         norms=tf.zeros([rows, len(memory.mem_k)]),
-        pushed=tf.zeros([rows]),
+        pushed=(tf.zeros([rows]),) * plan.streams,
         key=tf.zeros([rows], tf.uint32),
         count=tf.zeros([rows], tf.int32),
         done=tf.zeros([rows], tf.bool),

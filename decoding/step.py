@@ -29,7 +29,7 @@ def step(
     view = View(model, plan, state, steering, numbers)
     clean, logits_BV, last_B = view.clean, view.clean.logits, state.memory.lengths
     if plan.method:
-        logits_BV, steered, steered_new, norms = plan.method(view, numbers)
+        logits_BV, streams, norms = plan.method(view, numbers)
 
     allowed_BV = filters.discourage_repeats(logits_BV, state.tokens, last_B, numbers)
     token_B = filters.draw(allowed_BV, ops.fold_in(state.key, state.count), numbers)
@@ -44,8 +44,12 @@ def step(
     end_id = model.tokenizer.end_id
     done_B = state.done | (token_B == (-1 if end_id is None else end_id))
     if plan.method:
-        pushed_B = _PUSH_FADE * state.pushed + tf.nn.relu(drawn.push)
-        state = state._replace(steered=(_append(steered, steered_new, done_B),), norms=norms, pushed=pushed_B)
+        pushes = (tf.nn.relu(_log_prob(stream.logits, token_B) - log_prob_B) for stream in streams)
+        state = state._replace(
+            steered=tuple(_append(stream.memory, stream.new, done_B) for stream in streams),
+            norms=norms,
+            pushed=tuple(_PUSH_FADE * old + new for old, new in zip(state.pushed, pushes, strict=True)),
+        )
     memory = _append(state.memory, clean.new, done_B)
     slot_S = tf.range(state.tokens.shape[1])
     state = state._replace(

@@ -37,8 +37,9 @@ def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
     losses, tensors = zip(*(attribute._bind(model) for attribute in attributes), strict=True)
     method = pplm.steer if settings.classic_given else budget.steer
     horizon = int(method is pplm.steer) if settings.horizon_length is None else settings.horizon_length
+    streams = 1 if method is pplm.steer else len(budget.groups(losses))
     # At strength 0 the attributes still rank.
-    plan = Plan(None, losses) if settings.strength == 0 else Plan(method, losses, horizon)
+    plan = Plan(None, losses) if settings.strength == 0 else Plan(method, losses, horizon, streams)
     return Binding(
         plan, Steering(tuple(tf.constant(a.weight) for a in attributes), tensors, control), attributes
     )

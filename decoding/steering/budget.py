@@ -3,12 +3,13 @@
 The constants were tuned on gpt2, on prompts outside the evaluation protocol; see docs/steering.md.
 """
 
+from collections.abc import Callable, Sequence
+
 import tensorflow as tf
 
 from decoding.arguments import Numbers
 from decoding.steering.topic import bag_loss
-from decoding.steering.view import Pass, View, gradient_scale
-from gpt_keras import Memory
+from decoding.steering.view import Pass, Steered, Stream, View, gradient_scale
 
 # The direction.
 _STEP = 0.25  # The norm of a step on one layer's values.
@@ -21,24 +22,33 @@ _BUDGET = 1.25  # Nats of KL a token at strength 1, when rested.
 _REST = 0.2  # How fast recent pushes shrink the budget.
 _FULL_GAIN, _MAX_LIFT = 1.5, 100.0  # A step hardly moves a small model: its largest gain is lifted to this.
 _NOISE = 0.3  # A smaller gain in log-probability is ignored.
-_LEVEL = 0.7  # Without a bag, gains level off past this: the largest go to rare, gushing words.
+_LEVEL = 0.7  # Except for bags, gains level off past this: the largest go to rare, gushing words.
 _MAX_TILT = 5.0
 _SHORTLIST = 256  # Only this many likely tokens can gain.
 
 
-def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.Tensor]:
-    """Returns what `pplm.steer` does."""
-    state, count, used_BV = view.state, view.count, view.used
-    strength = view.strength * tf.reduce_max(tf.abs(view.steering.weights))
+def groups(losses: Sequence[Callable[..., tf.Tensor]]) -> list[list[int]]:
+    """The losses that share a perturbed memory: the bags, and the rest. In one, a bag would drown a head."""
+    both = ([i for i, loss in enumerate(losses) if (loss is bag_loss) == is_bag] for is_bag in (True, False))
+    return [group for group in both if group]
 
-    memory = state.steered[0]
+
+def steer(view: View, numbers: Numbers) -> Steered:
+    """Each stream spends a budget of its own, and their pushes add up."""
+    streams = tuple(_stream(view, i, group) for i, group in enumerate(groups(view.plan.losses)))
+    logits_BV = sum((stream.logits - view.clean.logits for stream in streams[1:]), streams[0].logits)
+    return Steered(logits_BV, streams, view.state.norms)
+
+
+def _stream(view: View, number: int, group: list[int]) -> Stream:
+    state, count, memory = view.state, view.count, view.state.steered[number]
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(memory.mem_v)
         run = view.run(memory)
 
     def descend() -> tuple[tf.Tensor, ...]:
         """One normalised step on the values, for the tokens to come, after letting earlier steps fade."""
-        grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, run))
+        grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, group, run))
         return tuple(
             clean + _KEEP * (v - clean) - _STEP * _unit(tf.ensure_shape(g, v.shape))
             for v, clean, g in zip(memory.mem_v, state.memory.mem_v, grads, strict=True)
@@ -47,27 +57,26 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
     due = (count < _FIRST) | (count % _EVERY == 0)
     mem_v = tf.cond(due, descend, lambda: memory.mem_v)
 
-    budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed)
-    logits_BV = spend(view.clean.logits, run.logits, used_BV, budget_B, bag_loss not in view.plan.losses)
-    return logits_BV, memory._replace(mem_v=mem_v), run.new, state.norms
+    strength = view.strength * tf.reduce_max(tf.abs([view.steering.weights[i] for i in group]))
+    budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed[number])
+    level = view.plan.losses[group[0]] is not bag_loss
+    logits_BV = spend(view.clean.logits, run.logits, view.used, budget_B, level)
+    return Stream(logits_BV, memory._replace(mem_v=mem_v), run.new)
 
 
-def _pull(view: View, run: Pass) -> tf.Tensor:
-    """The attributes' gradient at the final hidden state.
-
-    A bag's dwarfs a head's. Scaled alike here, they count by their weights, and share one backward pass.
-    """
+def _pull(view: View, group: list[int], run: Pass) -> tf.Tensor:
+    """The gradient at the final hidden state. Scaled alike, the attributes count by their weights."""
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch([run.hidden, run.logits])
         logits_BV = run.logits / _LOSS_TEMPERATURE - _USED_PENALTY * tf.cast(view.used, tf.float32)
         losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon)
     pull_BD = tf.zeros_like(run.hidden)
-    for weight, loss_B in zip(view.steering.weights, losses, strict=True):
-        grad_BD, grad_BV = tape.gradient(loss_B, [run.hidden, run.logits])
+    for i in group:
+        grad_BD, grad_BV = tape.gradient(losses[i], [run.hidden, run.logits])
         grad_BD = tf.zeros_like(run.hidden) if grad_BD is None else grad_BD
         if grad_BV is not None:
             grad_BD += view.model.expected_embedding(tf.convert_to_tensor(grad_BV))
-        pull_BD += weight * _unit(grad_BD)
+        pull_BD += view.steering.weights[i] * _unit(grad_BD)
     return pull_BD * gradient_scale(view.model)
 
 

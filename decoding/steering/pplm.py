@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from decoding.arguments import Numbers
 from decoding.steering.topic import bag_loss
-from decoding.steering.view import View, gradient_scale
+from decoding.steering.view import Steered, Stream, View, gradient_scale
 from gpt_keras import Memory
 
 
-def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.Tensor]:
-    """The fused logits, H + ΔH, the newest token's entry for it, and the running gradient norms."""
+def steer(view: View, numbers: Numbers) -> Steered:
+    """All attributes share one stream, whose logits are fused with the clean ones."""
     state = view.state
     window_B1S1 = window(state.memory.lengths, state.tokens.shape[1] - 1, numbers)[:, None, :, None]
     window_B1S1 /= gradient_scale(view.model)
@@ -41,7 +41,8 @@ def steer(view: View, numbers: Numbers) -> tuple[tf.Tensor, Memory, Memory, tf.T
     # p̃^gm · p^(1 − gm). Temperature applies to p̃ alone, so p's share undoes the draw's division.
     steered, gm = view.run(memory), numbers.gm_scale
     temperature = tf.where(numbers.temperature > 0, numbers.temperature, 1.0)
-    return gm * steered.logits + (1 - gm) * temperature * view.clean.logits, memory, steered.new, norms_BL
+    logits_BV = gm * steered.logits + (1 - gm) * temperature * view.clean.logits
+    return Steered(logits_BV, (Stream(logits_BV, memory, steered.new),), norms_BL)
 
 
 def objective(view: View, memory: Memory, kl_scale: tf.Tensor) -> tf.Tensor:

@@ -18,6 +18,22 @@ class Pass(NamedTuple):
     new: Memory
 
 
+class Stream(NamedTuple):
+    """A perturbed memory's part in a step."""
+
+    logits: tf.Tensor  # As this stream alone would steer them.
+    memory: Memory  # H + ΔH,
+    new: Memory  # and the newest token's entry for it.
+
+
+class Steered(NamedTuple):
+    """What a steering method returns."""
+
+    logits: tf.Tensor
+    streams: tuple[Stream, ...]
+    norms: tf.Tensor  # As in `State`.
+
+
 class View:
     """Runs each row's newest token on any memory. `clean` is that pass on the one that PPLM leaves alone.
 

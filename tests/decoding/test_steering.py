@@ -44,14 +44,14 @@ def test_grad_length_ends_the_push(tiny_model):
     assert pushes[:, :5].mean() > 0.05 and pushes[:, 5:].max() < 1e-4
 
 
-def test_a_users_attribute_combines_with_a_head(tiny_model, tiny_head_path):
+def test_a_users_attribute_combines_with_a_head_and_a_bag(tiny_model, tiny_head_path):
     early = Attribute(lambda step: -tf.reduce_logsumexp(step.log_probs[:, 1:6], -1))
-    both = [early, Classifier(tiny_head_path, "Positive", 0.3)]
+    both = [early, Classifier(tiny_head_path, "Positive", 0.3), Topic(WORDS)]
     steered, plain = (draw(tiny_model, steer, num_samples=48) for steer in (both, ()))
     counts = [
         sum(token < 6 for sample in samples for token in sample.token_ids) for samples in (steered, plain)
     ]
-    assert counts[0] > 1.5 * counts[1]
+    assert counts[0] > 1.5 * counts[1] and bag_words(steered) > 1.2 * bag_words(plain)
     with pytest.raises(ValueError, match="one value a row"):
         draw(tiny_model, Attribute(lambda step: step.log_probs))
 
