@@ -48,6 +48,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "logit boost 3": {"boost": 3},
     "logit boost 5": {"boost": 5},
     "unsteered, top-k 10": {"strength": 0, "top_k": 10},
+    "default, top-k 10": {"top_k": 10},
     "published, top-k 10": {"published": True},
 }
 NEGATIVE_WORDS = """abysmal angry annoying appalling atrocious awful bad bitter bleak boring broken cruel
