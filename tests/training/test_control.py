@@ -84,7 +84,7 @@ def test_another_base_is_refused_with_both_names_and_a_descendant_noticed(
     with pytest.raises(ValueError, match=f"made for gpt2 .* not for {tiny_model.origin.name}"):
         draw(tiny_model, Control("Negative"))
     tuned = gpt_keras.load(tiny_model_path)
-    tuned.embedding.tokens.assign(tuned.embedding.tokens * 1.01)
+    tuned.set_weights([weight * 1.001 for weight in tuned.get_weights()])
     with pytest.warns(UserWarning, match="tuned"):
         assert draw(tuned, Control(control), num_samples=1)
 
