@@ -29,7 +29,6 @@ from decoding import (
     protocol,
     report,
 )
-from decoding.arguments import Numbers
 from decoding.measures import Estimate, Judged, measure
 from decoding.settings import Settings
 from decoding.state import Plan, Steering
@@ -58,10 +57,10 @@ ruined sad shameful sick stupid tedious terrible tragic ugly unhappy unpleasant 
 wrong"""
 
 
-def boost(view: View, numbers: Numbers) -> Steered:
+def boost(view: View) -> Steered:
     """The baseline: add `strength` to the logit of each one-token word of a bag."""
     ((in_bag_V,),) = view.steering.tensors
-    return Steered(view.clean.logits + numbers.strength * in_bag_V, (), view.state.norms)
+    return Steered(view.clean.logits + view.strength * in_bag_V, ())
 
 
 def no_loss(step: Step, _: tf.Tensor) -> tf.Tensor:

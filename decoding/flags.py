@@ -62,6 +62,7 @@ def add_shared(parser: Parser) -> None:
     add = parser.add_argument
     add_model(parser)
     add("--precision", choices=("float32", "mixed_bfloat16", "mixed_float16"), help="default: float32")
+    add("--quantize", type=str.lower, choices=("int8",), help="decode faster, with weights rounded to 8 bits")
     add("--length", type=int, help=f"new tokens at most (default: {Settings.length})")
     add("--num_samples", type=int, help="samples for each prompt")
     add(

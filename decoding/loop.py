@@ -12,7 +12,7 @@ from decoding.samples import Draft
 from decoding.settings import Settings
 from decoding.state import Plan, State, Steering, read_texts, row_key, slots_for
 from decoding.step import MAX_STEPS, advance
-from gpt_keras import Transformer
+from gpt_keras import Transformer, int8
 
 
 def write(
@@ -31,6 +31,7 @@ def write(
     context, numbers = model.config.context, Numbers.of(settings)
     needed = max(len(draft.prompt_ids) for draft in drafts) + settings.length + plan.horizon
     slots, program = slots_for(needed, context), compiled(advance, model, plan)
+    rounded = int8.matrices(model, both_ways=bool(plan.method)) if settings.quantize else ()
     spare = rows - len(drafts)  # A last, short batch keeps the compiled shape.
 
     def read(some: Sequence[Draft]) -> State:
@@ -55,7 +56,7 @@ def write(
         state = state._replace(done=tf.constant([row not in live for row in range(rows)]))
         steps = int(min(steps, MAX_STEPS, settings.length - written, context - lengths[live].max()))
         started = time.monotonic()
-        state, drawn = program(state, steering, numbers, tf.constant(steps))
+        state, drawn = program(state, steering, numbers, tf.constant(steps), rounded)
         columns = [field.numpy()[:steps] for field in tf.nest.flatten(drawn)]
         for row in live:
             if not np.isfinite(columns[1][:, row]).all():

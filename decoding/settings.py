@@ -56,6 +56,7 @@ class Settings:
     batch_size: int = 16
     seed: int | None = None
     stop: str | Sequence[str] = ()
+    quantize: str | None = None
 
     greedy: bool = False
     beams: int = 1
@@ -92,6 +93,8 @@ class Settings:
             raise ValueError(f"top_p must be in (0, 1], got {self.top_p}")
         if self.window not in (None, "oldest", "newest"):
             raise ValueError(f"window must be oldest or newest, got {self.window!r}")
+        if self.quantize not in (None, "int8"):
+            raise ValueError(f"quantize must be int8 or left out, got {self.quantize!r}")
         if "" in self.stops:
             raise ValueError("a stop string cannot be empty")
         if self.classic_given and self.strength is not None:
@@ -130,7 +133,10 @@ class Settings:
     def unsteered(self) -> dict[str, Any]:
         """The options of a fair baseline: the same decoder and seed, without steering or ranking."""
         names = ("length", "num_samples", "batch_size", "seed", "stop", "greedy", "beams", "temperature")
-        kept = {name: getattr(self, name) for name in (*names, "repetition_penalty", "no_repeat_ngram")}
+        kept = {
+            name: getattr(self, name)
+            for name in (*names, "quantize", "repetition_penalty", "no_repeat_ngram")
+        }
         return kept if self.beams > 1 else kept | dict(zip(("top_k", "top_p"), self.filters, strict=True))
 
     def knob(self, name: str) -> Any:

@@ -23,7 +23,8 @@ class Plan:
     method: Callable[..., Any] | None = None  # One of `pplm.steer` and `budget.steer`.
     losses: tuple[Callable[..., tf.Tensor], ...] = ()
     horizon: int = 0
-    streams: int = 0  # How many perturbed memories the method keeps.
+    streams: int = 0  # How many perturbed memories the method keeps,
+    beside_clean: bool = False  # and whether they run in one pass with the clean one.
 
 
 class Steering(NamedTuple):

@@ -8,7 +8,7 @@ from decoding import filters
 from decoding.arguments import Numbers
 from decoding.state import Plan, State, Steering
 from decoding.steering.view import View
-from gpt_keras import Memory, Transformer, ops
+from gpt_keras import Memory, Transformer, int8, ops
 
 MAX_STEPS = 64
 _PUSH_FADE = 0.9
@@ -29,7 +29,7 @@ def step(
     view = View(model, plan, state, steering, numbers)
     clean, logits_BV, last_B = view.clean, view.clean.logits, state.memory.lengths
     if plan.method:
-        logits_BV, streams, norms = plan.method(view, numbers)
+        logits_BV, streams, norms = plan.method(view)
 
     allowed_BV = filters.discourage_repeats(logits_BV, state.tokens, last_B, numbers)
     token_B = filters.draw(allowed_BV, ops.fold_in(state.key, state.count), numbers)
@@ -47,7 +47,7 @@ def step(
         pushes = (tf.nn.relu(_log_prob(stream.logits, token_B) - log_prob_B) for stream in streams)
         state = state._replace(
             steered=tuple(_append(stream.memory, stream.new, done_B) for stream in streams),
-            norms=norms,
+            norms=state.norms if norms is None else norms,
             pushed=tuple(_PUSH_FADE * old + new for old, new in zip(state.pushed, pushes, strict=True)),
         )
     memory = _append(state.memory, clean.new, done_B)
@@ -63,7 +63,13 @@ def step(
 
 
 def advance(
-    model: Transformer, plan: Plan, state: State, steering: Steering, numbers: Numbers, steps: tf.Tensor
+    model: Transformer,
+    plan: Plan,
+    state: State,
+    steering: Steering,
+    numbers: Numbers,
+    steps: tf.Tensor,
+    rounded: int8.Matrices = (),
 ) -> tuple[State, Drawn]:
     """Up to `steps` tokens (MAX_STEPS at most) in one call. What is drawn gains a first axis, time."""
     zeros_TB = tf.zeros([MAX_STEPS, state.tokens.shape[0]])
@@ -80,7 +86,8 @@ def advance(
     def unfinished(i: tf.Tensor, state: State, _: Drawn) -> tf.Tensor:
         return (i < steps) & ~tf.reduce_all(state.done)
 
-    return tf.while_loop(unfinished, body, (0, state, log))[1:]
+    with int8.using(model, rounded):
+        return tf.while_loop(unfinished, body, (0, state, log))[1:]
 
 
 def _append(memory: Memory, new: Memory, done_B: tf.Tensor) -> Memory:

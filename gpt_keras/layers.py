@@ -3,6 +3,7 @@
 Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -110,6 +111,7 @@ class Attention(_Configured):
     """Causal self-attention. Returns its output and the new positions' keys and values.
 
     The past is only read, so PPLM can run many passes over it, and differentiate them, without a copy.
+    Several pasts each take an equal share of the rows, in order.
     `value_shift` moves every value that is read. Attention's weights sum to 1, so it is added just once.
     """
 
@@ -121,7 +123,7 @@ class Attention(_Configured):
     def call(
         self,
         x: tf.Tensor,
-        past: Past | None = None,
+        past: Past | Sequence[Past] | None = None,
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
         value_shift: tf.Tensor | None = None,
@@ -139,17 +141,24 @@ class Attention(_Configured):
             visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
         scores = _scores(q, k, visible_BHTT)
         if past is not None:
-            scores = tf.concat([scores, _scores(q, past.mem_k, past.visible_BS[:, None, None])], -1)
+            remembered = _over(past, q, lambda q, p: _scores(q, p.mem_k, p.visible_BS[:, None, None]))
+            scores = tf.concat([scores, remembered], -1)
         weights = ops.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), self.config.dropout, dropout_key, 0)
         if past is None:
             out_BHTK = weights @ v
         else:
-            out_BHTK = weights[..., :steps] @ v + weights[..., steps:] @ past.mem_v
+            out_BHTK = weights[..., :steps] @ v + _over(past, weights[..., steps:], lambda w, p: w @ p.mem_v)
 
         out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, self.config.width])
         if value_shift is not None:
             out_BTD += tf.cast(value_shift, out_BTD.dtype)
         return ops.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
+
+
+def _over(past: Past | Sequence[Past], x: tf.Tensor, read: Callable[..., tf.Tensor]) -> tf.Tensor:
+    """`read(rows, past)` for each past and its rows of `x`."""
+    pasts = [past] if isinstance(past, Past) else past
+    return tf.concat(list(map(read, tf.split(x, len(pasts)), pasts)), 0)
 
 
 def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:
@@ -193,7 +202,7 @@ class Block(_Configured):
     def call(
         self,
         x: tf.Tensor,
-        past: Past | None = None,
+        past: Past | Sequence[Past] | None = None,
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
         value_shift: tf.Tensor | None = None,

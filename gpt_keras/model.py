@@ -76,7 +76,7 @@ class Transformer(keras.Model):
     def forward(
         self,
         inputs: tf.Tensor,
-        memory: Memory | None = None,
+        memory: Memory | Sequence[Memory] | None = None,
         *,
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
@@ -85,6 +85,7 @@ class Transformer(keras.Model):
         """Run token ids [B, T] or embeddings [B, T, D] that follow `memory`.
 
         Returns float32 hidden states and the T new positions' memory, for `memory.append`.
+        Several memories each take an equal share of the rows: one pass over the weights then serves them all.
         `value_shifts`, a learned control, has an entry for each layer that broadcasts to [B, T, D].
         """
         inputs = tf.convert_to_tensor(inputs)
@@ -95,10 +96,12 @@ class Transformer(keras.Model):
         if padding_mask is not None:
             padding_mask = tf.cast(padding_mask, tf.bool)
             positions_BT = tf.cumsum(tf.cast(padding_mask, tf.int32), 1, exclusive=True)
-        if memory is not None:
-            visible_BS = tf.range(tf.shape(memory.mem_k[0])[2]) < memory.lengths[:, None]
+        memories = [memory] if isinstance(memory, Memory) else memory or ()
+        visible = [tf.range(tf.shape(m.mem_k[0])[2]) < m.lengths[:, None] for m in memories]
+        if memories:
+            lengths_B = tf.concat([m.lengths for m in memories], 0)
             # PPLM's look-ahead may step past the last position, and then reuses it.
-            positions_BT = tf.minimum(positions_BT + memory.lengths[:, None], self.config.context - 1)
+            positions_BT = tf.minimum(positions_BT + lengths_B[:, None], self.config.context - 1)
 
         x_BTD = ops.dropout(
             self.embedding(inputs, positions=positions_BT), self.config.dropout, dropout_key, 0
@@ -107,7 +110,8 @@ class Transformer(keras.Model):
         for i, block in enumerate(self.blocks):
             x_BTD, k, v = block(
                 x_BTD,
-                past=None if memory is None else Past(memory.mem_k[i], memory.mem_v[i], visible_BS),
+                past=[Past(m.mem_k[i], m.mem_v[i], v) for m, v in zip(memories, visible, strict=True)]
+                or None,
                 padding_mask=padding_mask,
                 dropout_key=None if dropout_key is None else ops.fold_in(dropout_key, i + 1),
                 value_shift=None if value_shifts is None else value_shifts[i],

@@ -3,21 +3,50 @@
 Axis letters: B batch, H heads, T new positions, S memory slots, K head width, D width, V vocabulary.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import tensorflow as tf
 
 FEW_ROWS = 64
 
 
-def project(x: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
+class Products:
+    """How rows are multiplied by a weight matrix. Within `using`, a subclass does it instead."""
+
+    def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        if x_RI.shape[0] is not None and x_RI.shape[0] <= FEW_ROWS:
+            return _project_few(x_RI, tf.convert_to_tensor(weight_OI))
+        return tf.matmul(x_RI, weight_OI, transpose_b=True)
+
+    def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        return _blend_few(y_RO, tf.convert_to_tensor(weight_OI))
+
+
+_products = ContextVar("products", default=Products())  # noqa: B039  (it has no state)
+
+
+@contextmanager
+def using(products: Products) -> Iterator[None]:
+    token = _products.set(products)
+    try:
+        yield
+    finally:
+        _products.reset(token)
+
+
+def project(x: tf.Tensor, weight_OI: Any) -> tf.Tensor:
     """Multiply the last axis of `x` by an [out, in] matrix."""
-    weight_OI = tf.convert_to_tensor(weight_OI)
-    x_RI = tf.reshape(x, [-1, weight_OI.shape[1]])
-    few = x_RI.shape[0] is not None and x_RI.shape[0] <= FEW_ROWS
-    y_RO = _project_few(x_RI, weight_OI) if few else tf.matmul(x_RI, weight_OI, transpose_b=True)
+    y_RO = _products.get().project(tf.reshape(x, [-1, weight_OI.shape[1]]), weight_OI)
     y = tf.reshape(y_RO, tf.concat([tf.shape(x)[:-1], weight_OI.shape[:1]], 0))
     return tf.ensure_shape(y, [*x.shape[:-1], weight_OI.shape[0]])
+
+
+def blend(y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+    """Weighted sums of the rows of an [out, in] matrix: `project` in the other direction."""
+    return _products.get().blend(y_RO, weight_OI)
 
 
 @tf.custom_gradient
@@ -30,29 +59,29 @@ def _blend_few(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callab
     return _out_to_in(y_RO, weight_OI), lambda dx: (_in_to_out(dx, weight_OI), tf.matmul(y_RO, dx, True))
 
 
-def blend(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
-    """Weighted sums of the rows of an [out, in] matrix: `project` in the other direction."""
-    return _blend_few(y_RO, tf.convert_to_tensor(weight_OI))
-
-
 # With few rows the cost is reading the weights. XLA streams a left operand as it lies but repacks a right
 # one on every call, so the weights go on the left. In the other direction that would need them transposed,
 # which is several times slower still, so there they go on the right.
 def _in_to_out(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
-    return _transposed(tf.matmul(weight_OI, _transposed(x_RI)))
+    return transposed(tf.matmul(weight_OI, transposed(x_RI)))
 
 
 def _out_to_in(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
-    return tf.matmul(_transposed(y_RO), weight_OI, transpose_a=True)
+    return tf.matmul(transposed(y_RO), weight_OI, transpose_a=True)
 
 
-def _transposed(x: tf.Tensor) -> tf.Tensor:
+def transposed(x: tf.Tensor) -> tf.Tensor:
     """A transpose that XLA cannot fold into the product before or after it."""
     return _opaque(tf.transpose(_opaque(x)))
 
 
 def _opaque(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x < x.dtype.min, x.dtype.min, x)
+
+
+def kl(log_q: tf.Tensor, log_p: tf.Tensor) -> tf.Tensor:
+    """KL(q ‖ p) over the last axis."""
+    return tf.reduce_sum(tf.exp(log_q) * (log_q - log_p), -1)
 
 
 def scramble(x: tf.Tensor) -> tf.Tensor:

@@ -5,8 +5,6 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tqdm import trange
-
 from decoding import flags
 from gpt_keras_cli import Parser, command, load_tensorflow
 
@@ -41,7 +39,7 @@ def train_control(
         rows = examples.given(model, texts)
     else:
         rows = examples.written(model, steer, examples.COUNT, seed, progress)
-    shifts_LD = shift.fit(model, rows, trange(steps, desc="training", disable=not progress), steps, seed)
+    shifts_LD = shift.fit(model, rows, steps, seed, progress)
     plain = examples.written(model, (), _PLAIN_TEXTS, seed + 1, progress)
     config = model.config
     control = ValueShift.for_model(model, depth=config.layers, width=config.width, tokens=config.vocab_size)

@@ -1,12 +1,11 @@
 """Fit a control's shifts to examples with the model frozen, and calibrate their size."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import tensorflow as tf
+from tqdm import trange
 
 from decoding.compiled import compiled
-from gpt_keras import Transformer
+from gpt_keras import Transformer, ops
 from training.examples import Examples
 
 _ROWS = 4
@@ -15,21 +14,21 @@ _KL_SCALE = 0.1
 _CALIBRATED_KL = 0.22  # Nats a token on unsteered text. Tuned so that strength 1 is about live PPLM's.
 
 
-def fit(model: Transformer, examples: Examples, steps: Iterable[int], total: int, seed: int) -> np.ndarray:
+def fit(model: Transformer, examples: Examples, steps: int, seed: int, progress: bool) -> np.ndarray:
     """Lower the examples' cross-entropy + `_KL_SCALE` · KL(p̃ ‖ p), by Adam with one scale for each layer."""
     values = model.forward(examples.ids_NT[:_ROWS, :-1])[1].mem_v
     size_L1 = np.array([[np.sqrt(np.mean(v.numpy()[:, :, 1:] ** 2))] for v in values])
     generator, count = np.random.default_rng(seed), len(examples.ids_NT)
-    order = np.concatenate([generator.permutation(count) for _ in range(total * _ROWS // count + 1)])
+    order = np.concatenate([generator.permutation(count) for _ in range(steps * _ROWS // count + 1)])
     shifts_LD, mean_LD = np.zeros((2, model.config.layers, model.config.width), np.float32)
     square_L1 = np.zeros_like(size_L1)
-    for step in steps:
+    for step in trange(steps, desc="training", disable=not progress):
         rows = order[step * _ROWS :][:_ROWS]
         grad_LD = compiled(_gradient, model)(shifts_LD, *(part[rows] for part in examples)).numpy()
         mean_LD = 0.9 * mean_LD + 0.1 * grad_LD
         square_L1 = 0.99 * square_L1 + 0.01 * np.mean(grad_LD**2, 1, keepdims=True)
         unit_LD = mean_LD / (1 - 0.9 ** (step + 1)) / np.sqrt(square_L1 / (1 - 0.99 ** (step + 1)) + 1e-20)
-        shifts_LD -= _RATE * (1 - step / total) * size_L1 * unit_LD
+        shifts_LD -= _RATE * (1 - step / steps) * size_L1 * unit_LD
     return shifts_LD
 
 
@@ -48,7 +47,7 @@ def _gradient(model: Transformer, shifts_LD: tf.Tensor, ids_BT: tf.Tensor, gate_
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(shifts_LD)
         log_q_BTV = _log_probs(model, shifts_LD, ids_BT, gate_BT)
-        loss_BT = _KL_SCALE * _kl(log_q_BTV, log_p_BTV) - tf.gather(log_q_BTV, ids_BT[:, 1:], batch_dims=2)
+        loss_BT = _KL_SCALE * ops.kl(log_q_BTV, log_p_BTV) - tf.gather(log_q_BTV, ids_BT[:, 1:], batch_dims=2)
         loss = _mean(loss_BT, gate_BT)
     return tape.gradient(loss, shifts_LD)
 
@@ -57,7 +56,7 @@ def _effect(
     model: Transformer, shifts_LD: tf.Tensor, ids_BT: tf.Tensor, gate_BT: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     log_q_BTV, log_p_BTV = (_log_probs(model, shifts, ids_BT, gate_BT) for shifts in (shifts_LD, None))
-    return _mean(_kl(log_q_BTV, log_p_BTV), gate_BT), _mean(log_q_BTV - log_p_BTV, gate_BT[..., None])
+    return _mean(ops.kl(log_q_BTV, log_p_BTV), gate_BT), _mean(log_q_BTV - log_p_BTV, gate_BT[..., None])
 
 
 def _log_probs(
@@ -65,10 +64,6 @@ def _log_probs(
 ) -> tf.Tensor:
     gated = None if shifts_LD is None else [gate_BT[..., None] * shift_D for shift_D in tf.unstack(shifts_LD)]
     return tf.nn.log_softmax(model.logits(model.forward(ids_BT[:, :-1], value_shifts=gated)[0]))
-
-
-def _kl(log_q_BTV: tf.Tensor, log_p_BTV: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.exp(log_q_BTV) * (log_q_BTV - log_p_BTV), -1)
 
 
 def _mean(x: tf.Tensor, gate: tf.Tensor) -> tf.Tensor:

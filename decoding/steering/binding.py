@@ -39,7 +39,11 @@ def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
     horizon = int(method is pplm.steer) if settings.horizon_length is None else settings.horizon_length
     streams = 1 if method is pplm.steer else len(budget.groups(losses))
     # At strength 0 the attributes still rank.
-    plan = Plan(None, losses) if settings.strength == 0 else Plan(method, losses, horizon, streams)
+    plan = (
+        Plan(None, losses)
+        if settings.strength == 0
+        else Plan(method, losses, horizon, streams, method is budget.steer)
+    )
     return Binding(
         plan, Steering(tuple(tf.constant(a.weight) for a in attributes), tensors, control), attributes
     )

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from decoding.arguments import Numbers
 from decoding.steering.topic import bag_loss
 from decoding.steering.view import Pass, Steered, Stream, View, gradient_scale
+from gpt_keras import ops
+from gpt_keras.memory import Layers
 
 # The direction.
 _STEP = 0.25  # The norm of a step on one layer's values.
@@ -33,35 +34,34 @@ def groups(losses: Sequence[Callable[..., tf.Tensor]]) -> list[list[int]]:
     return [group for group in both if group]
 
 
-def steer(view: View, numbers: Numbers) -> Steered:
+def steer(view: View) -> Steered:
     """Each stream spends a budget of its own, and their pushes add up."""
-    streams = tuple(_stream(view, i, group) for i, group in enumerate(groups(view.plan.losses)))
-    logits_BV = sum((stream.logits - view.clean.logits for stream in streams[1:]), streams[0].logits)
-    return Steered(logits_BV, streams, view.state.norms)
+    state, clean_BV, grouped = view.state, view.clean.logits, groups(view.plan.losses)
+    values = [memory.mem_v for memory in state.steered]
+    due = (view.count < _FIRST) | (view.count % _EVERY == 0)
+    values, stepped = tf.cond(due, lambda: (_descend(view, grouped, values), 1.0), lambda: (values, 0.0))
+    # The token waits for the step, so XLA knows that its reads are over too: see `step._append`.
+    clean_BV += 0 * stepped
+
+    streams = []
+    for i, (group, run) in enumerate(zip(grouped, view.beside, strict=True)):
+        strength = view.strength * tf.reduce_max(tf.abs([view.steering.weights[n] for n in group]))
+        budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed[i])
+        level = view.plan.losses[group[0]] is not bag_loss
+        logits_BV = spend(clean_BV, run.logits, view.used, budget_B, level)
+        streams.append(Stream(logits_BV, state.steered[i]._replace(mem_v=values[i]), run.new))
+    return Steered(sum((s.logits - clean_BV for s in streams[1:]), streams[0].logits), tuple(streams))
 
 
-def _stream(view: View, number: int, group: list[int]) -> Stream:
-    state, count, memory = view.state, view.count, view.state.steered[number]
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-        tape.watch(memory.mem_v)
-        run = view.run(memory)
-
-    def descend() -> tuple[tf.Tensor, ...]:
-        """One normalised step on the values, for the tokens to come, after letting earlier steps fade."""
-        grads = tape.gradient(run.hidden, memory.mem_v, _pull(view, group, run))
-        return tuple(
-            clean + _KEEP * (v - clean) - _STEP * _unit(tf.ensure_shape(g, v.shape))
-            for v, clean, g in zip(memory.mem_v, state.memory.mem_v, grads, strict=True)
-        )
-
-    due = (count < _FIRST) | (count % _EVERY == 0)
-    mem_v = tf.cond(due, descend, lambda: memory.mem_v)
-
-    strength = view.strength * tf.reduce_max(tf.abs([view.steering.weights[i] for i in group]))
-    budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed[number])
-    level = view.plan.losses[group[0]] is not bag_loss
-    logits_BV = spend(view.clean.logits, run.logits, view.used, budget_B, level)
-    return Stream(logits_BV, memory._replace(mem_v=mem_v), run.new)
+def _descend(view: View, grouped: list[list[int]], values: list[Layers]) -> list[Layers]:
+    """One normalised step on each stream's values, for the tokens to come, after earlier steps fade."""
+    pulls = [_pull(view, group, run) for group, run in zip(grouped, view.beside, strict=True)]
+    return tf.nest.map_structure(
+        lambda v, clean, g: clean + _KEEP * (v - clean) - _STEP * _unit(tf.ensure_shape(g, v.shape)),
+        values,
+        [view.state.memory.mem_v] * len(values),
+        view.tape.gradient([run.hidden for run in view.beside], values, pulls),
+    )
 
 
 def _pull(view: View, group: list[int], run: Pass) -> tf.Tensor:
@@ -69,10 +69,10 @@ def _pull(view: View, group: list[int], run: Pass) -> tf.Tensor:
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch([run.hidden, run.logits])
         logits_BV = run.logits / _LOSS_TEMPERATURE - _USED_PENALTY * tf.cast(view.used, tf.float32)
-        losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon)
+        losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon, group)
     pull_BD = tf.zeros_like(run.hidden)
-    for i in group:
-        grad_BD, grad_BV = tape.gradient(losses[i], [run.hidden, run.logits])
+    for i, loss_B in zip(group, losses, strict=True):
+        grad_BD, grad_BV = tape.gradient(loss_B, [run.hidden, run.logits])
         grad_BD = tf.zeros_like(run.hidden) if grad_BD is None else grad_BD
         if grad_BV is not None:
             grad_BD += view.model.expected_embedding(tf.convert_to_tensor(grad_BV))
@@ -111,7 +111,7 @@ def spend(
     log_q_BTN = tf.nn.log_softmax(
         log_p_B1N + tilts_T[:, None] * tf.gather(direction_BV, tokens_BN, batch_dims=1)[:, None]
     )
-    kl_BT = tf.nn.relu(tf.reduce_sum(tf.exp(log_q_BTN) * (log_q_BTN - log_p_B1N), -1))
+    kl_BT = tf.nn.relu(ops.kl(log_q_BTN, log_p_B1N))
     climbed_BT = (budget_B[:, None] - kl_BT[:, :-1]) / tf.maximum(kl_BT[:, 1:] - kl_BT[:, :-1], 1e-9)
     tilt_B = tf.reduce_sum(tf.clip_by_value(climbed_BT, 0, 1) * (tilts_T[1:] - tilts_T[:-1]), -1)
     return clean_BV + tilt_B[:, None] * direction_BV

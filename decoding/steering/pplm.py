@@ -8,12 +8,12 @@ import tensorflow as tf
 from decoding.arguments import Numbers
 from decoding.steering.topic import bag_loss
 from decoding.steering.view import Steered, Stream, View, gradient_scale
-from gpt_keras import Memory
+from gpt_keras import Memory, ops
 
 
-def steer(view: View, numbers: Numbers) -> Steered:
+def steer(view: View) -> Steered:
     """All attributes share one stream, whose logits are fused with the clean ones."""
-    state = view.state
+    state, numbers = view.state, view.numbers
     window_B1S1 = window(state.memory.lengths, state.tokens.shape[1] - 1, numbers)[:, None, :, None]
     window_B1S1 /= gradient_scale(view.model)
     stepsize_B1 = tf.where(state.count < numbers.grad_length, numbers.stepsize, 0.0)[:, None]
@@ -50,8 +50,7 @@ def objective(view: View, memory: Memory, kl_scale: tf.Tensor) -> tf.Tensor:
     run, horizon = view.run(memory), view.plan.horizon
     # As published, a head's gradient arrives through the look-ahead alone, if there is one.
     losses = view.losses(run, tf.stop_gradient(run.hidden) if horizon else run.hidden, horizon)
-    log_steered_BV, log_clean_BV = tf.nn.log_softmax(run.logits), tf.nn.log_softmax(view.clean.logits)
-    kl_B = tf.reduce_sum(tf.exp(log_steered_BV) * (log_steered_BV - log_clean_BV), -1)
+    kl_B = ops.kl(tf.nn.log_softmax(run.logits), tf.nn.log_softmax(view.clean.logits))
     return kl_scale * kl_B + sum(
         weight * loss for weight, loss in zip(view.steering.weights, losses, strict=True)
     )

@@ -1,5 +1,6 @@
 """One decoding step's passes through the model, as a steering method uses them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -31,12 +32,13 @@ class Steered(NamedTuple):
 
     logits: tf.Tensor
     streams: tuple[Stream, ...]
-    norms: tf.Tensor  # As in `State`.
+    norms: tf.Tensor | None = None  # As in `State`, if they have changed.
 
 
 class View:
     """Runs each row's newest token on any memory. `clean` is that pass on the one that PPLM leaves alone.
 
+    Where the plan asks for it, `beside` has the perturbed memories' passes, and `tape` their values' record.
     Learned controls act in every pass, so PPLM steers on from where they lead.
     """
 
@@ -44,6 +46,7 @@ class View:
         self, model: Transformer, plan: Plan, state: State, steering: Steering, numbers: Numbers
     ) -> None:
         self.model, self.plan, self.state, self.steering = model, plan, state, steering
+        self.numbers = numbers
         # Rows that are still being written all have this count.
         self.count = tf.reduce_max(state.count)
         self.strength = tf.where(self.count < numbers.grad_length, numbers.strength, 0.0)
@@ -53,19 +56,32 @@ class View:
             self._shifts, self._taken_back = control.now(
                 steering.control, self.strength, self.count, self.used
             )
-        self.clean = self.run(state.memory)
+        others = state.steered if plan.beside_clean else ()
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as self.tape:
+            self.tape.watch([memory.mem_v for memory in others])
+            self.clean, *self.beside = self._run_together([state.memory, *others])
 
     def recent(self, n: int) -> tf.Tensor:
         slots_BN = tf.maximum(self.state.memory.lengths[:, None] - tf.range(n), 0)
         return tf.gather(self.state.tokens, slots_BN, batch_dims=1)
 
     def run(self, memory: Memory) -> Pass:
-        hidden_B1D, new = self.model.forward(self.recent(1), memory, value_shifts=self._shifts)
-        hidden_BD = hidden_B1D[:, 0]
-        return Pass(hidden_BD, self.model.logits(hidden_BD) - self._taken_back, new)
+        return self._run_together([memory])[0]
 
-    def losses(self, run: Pass, current_BD: tf.Tensor, horizon: int) -> list[tf.Tensor]:
-        """Each attribute's loss. A head's mean is of the clean past, `current_BD` and `horizon` steps."""
+    def _run_together(self, memories: Sequence[Memory]) -> list[Pass]:
+        count = len(memories)
+        hidden, new = self.model.forward(
+            tf.tile(self.recent(1), [count, 1]), memories, value_shifts=self._shifts
+        )
+        whole = Pass(hidden[:, 0], self.model.logits(hidden[:, 0]), new)
+        shares = zip(*(tf.split(x, count) for x in tf.nest.flatten(whole)), strict=True)
+        passes = [tf.nest.pack_sequence_as(whole, share) for share in shares]
+        return [run._replace(logits=run.logits - self._taken_back) for run in passes]
+
+    def losses(
+        self, run: Pass, current_BD: tf.Tensor, horizon: int, only: Sequence[int] | None = None
+    ) -> list[tf.Tensor]:
+        """The attributes' losses. A head's mean is of the clean past, `current_BD` and `horizon` steps."""
 
         def mean_hidden(step: Step) -> tf.Tensor:
             total_BD = (
@@ -75,8 +91,7 @@ class View:
 
         step = Step(run.hidden, run.logits, mean_hidden, self.recent)
         losses = [
-            loss(step, *tensors)
-            for loss, tensors in zip(self.plan.losses, self.steering.tensors, strict=True)
+            self.plan.losses[i](step, *self.steering.tensors[i]) for i in only or range(len(self.plan.losses))
         ]
         for loss_B in losses:
             if loss_B.shape != run.hidden.shape[:1]:
