@@ -13,6 +13,7 @@ from gpt_keras import Transformer
 _MAX_PROGRAMS = 16
 _lock = threading.Lock()
 _programs: weakref.WeakKeyDictionary[Transformer, Callable[..., Any]] = weakref.WeakKeyDictionary()
+_called: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def compiled(function: Callable[..., Any], model: Transformer, *static: Hashable) -> Any:
@@ -21,8 +22,17 @@ def compiled(function: Callable[..., Any], model: Transformer, *static: Hashable
 
 
 def traced(function: Callable[..., Any], model: Transformer, *inputs: tf.TensorSpec) -> Any:
-    """`function(model, ...)` as one graph for every shape, where XLA would spend seconds on each."""
-    return _program(model, function, (), inputs)
+    """`function(model, ...)` as one graph for every shape, where XLA would spend seconds on each.
+
+    Tracing too takes longer than it saves in one call, and most commands make only one: the first is eager.
+    """
+    graph = _program(model, function, (), inputs)
+    if graph in _called:
+        return graph
+    _called.add(graph)
+    return lambda *values: function(
+        model, *(tf.constant(v, s.dtype) for v, s in zip(values, inputs, strict=True))
+    )
 
 
 def _program(model: Transformer, *key: Hashable) -> Any:

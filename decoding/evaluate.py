@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for strength in args.strengths or ():
         Settings(**options, strength=strength)
 
-    load_tensorflow()
+    load_tensorflow(keep_programs=True)
     from decoding import judges, measures, protocol, report
     from gpt_keras.files import check_new
 

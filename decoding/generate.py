@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
         parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
 
-    load_tensorflow()
+    load_tensorflow(keep_programs=True)
     import decoding
     import gpt_keras
 

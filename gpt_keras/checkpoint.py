@@ -1,7 +1,10 @@
 """Hugging Face checkpoint folders: config.json, safetensors and a tokenizer."""
 
+import itertools
 import json
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -74,28 +77,24 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
         raise ValueError("it has no model.safetensors (pickled weights can run code, and are not read)")
     if dropout is not None:
         config = replace(config, dropout=dropout)
+    stored = _weights(files)
+    # A weight is copied three times on its way, so the largest is read before the model takes up memory.
+    stored = itertools.chain(list(itertools.islice(stored, 1)), stored)
     model = Transformer(config, read_tokenizer(folder), stddev=0, dtype=dtype)
 
     missing, output = _variables(model), None
-    for file in files:
-        with safe_open(file, "numpy") as weights:
-            keys = weights.keys()
-        for key in keys:
-            short = key.removeprefix("transformer.")
-            if _MASK_BUFFER.fullmatch(short):
-                continue
-            with safe_open(file, "numpy") as weights:  # Afresh, so that pages already read are let go.
-                value = tf.cast(weights.get_tensor(key), tf.float32)
-            if short == "lm_head.weight":
-                output = value
-                continue
-            if short not in missing:
-                raise ValueError(f"its weight {key} has no place in a GPT of this configuration")
-            variable = missing.pop(short)
-            value = tf.transpose(value) if variable.name == "kernel" else value
-            if tuple(value.shape) != tuple(variable.shape):
-                raise ValueError(f"its weight {key} does not have the shape that config.json implies")
-            variable.assign(value)
+    for key, value in stored:
+        short = key.removeprefix("transformer.")
+        if short == "lm_head.weight":
+            output = value
+            continue
+        if short not in missing:
+            raise ValueError(f"its weight {key} has no place in a GPT of this configuration")
+        variable = missing.pop(short)
+        value = tf.transpose(value) if variable.name == "kernel" else value
+        if tuple(value.shape) != tuple(variable.shape):
+            raise ValueError(f"its weight {key} does not have the shape that config.json implies")
+        variable.assign(value)
     if output is not None:
         table = next(iter(_variables(model)))
         if table in missing:
@@ -107,6 +106,20 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
 
     model.origin = Origin(name, model.fingerprint())
     return model
+
+
+def _weights(files: list[Path]) -> Iterator[tuple[str, tf.Tensor]]:
+    """Each stored weight under its name, the largest first."""
+    found = []
+    for file in files:
+        with safe_open(file, "numpy") as weights:
+            keys = weights.keys()
+            found += [(-math.prod(weights.get_slice(key).get_shape()), key, file) for key in keys]
+    for _, key, file in sorted(found):
+        if not _MASK_BUFFER.fullmatch(key.removeprefix("transformer.")):
+            with safe_open(file, "numpy") as weights:  # Afresh, so that pages already read are let go.
+                value = tf.cast(weights.get_tensor(key), tf.float32)
+            yield key, value
 
 
 def write_checkpoint(model: Transformer, folder: Path) -> None:

@@ -6,13 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
-
-def cache_dir() -> Path:
-    """Where results that can be made again are kept."""
-    return Path(os.environ.get("GPT_KERAS_CACHE") or platformdirs.user_cache_dir("gpt-keras"))
-
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:

@@ -102,7 +102,9 @@ class EmbeddingLayer(_Configured):
     def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
         if positions is None:
             positions = tf.range(tf.shape(inputs)[1])
-        x_BTD = inputs if inputs.shape.rank == 3 else tf.gather(self.tokens, tf.cast(inputs, tf.int32))
+        # Once a variable itself has been gathered from, TensorFlow copies the whole of it at every read.
+        tokens_VD = tf.convert_to_tensor(self.tokens)
+        x_BTD = inputs if inputs.shape.rank == 3 else tf.gather(tokens_VD, tf.cast(inputs, tf.int32))
         return tf.cast(tf.cast(x_BTD, tf.float32) + tf.gather(self.positions, positions), self.compute_dtype)
 
 
@@ -129,14 +131,14 @@ class Attention(_Configured):
         value_shift: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         heads, head_width = self.config.heads, self.config.width // self.config.heads
-        rows, steps = tf.shape(x)[0], tf.shape(x)[1]
+        rows, steps = ops.sizes(x)[:2]
         q, k, v = (
             tf.transpose(tf.reshape(part, [rows, steps, heads, head_width]), [0, 2, 1, 3])
             for part in tf.split(self.c_attn(x), 3, -1)
         )
         q *= head_width**-0.5
 
-        visible_BHTT = (tf.range(steps)[:, None] >= tf.range(steps))[None, None]
+        visible_BHTT = tf.range(steps)[:, None] >= tf.range(steps)
         if padding_mask is not None:
             visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
         scores = _scores(q, k, visible_BHTT)

@@ -91,13 +91,13 @@ class Transformer(keras.Model):
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
             raise ValueError(f"the context is {self.config.context} tokens, got {inputs.shape[1]}")
-        rows, steps = tf.shape(inputs)[0], tf.shape(inputs)[1]
+        rows, steps = ops.sizes(inputs)[:2]
         positions_BT = tf.range(steps)[None]
         if padding_mask is not None:
             padding_mask = tf.cast(padding_mask, tf.bool)
             positions_BT = tf.cumsum(tf.cast(padding_mask, tf.int32), 1, exclusive=True)
         memories = [memory] if isinstance(memory, Memory) else memory or ()
-        visible = [tf.range(tf.shape(m.mem_k[0])[2]) < m.lengths[:, None] for m in memories]
+        visible = [tf.range(ops.sizes(m.mem_k[0])[2]) < m.lengths[:, None] for m in memories]
         if memories:
             lengths_B = tf.concat([m.lengths for m in memories], 0)
             # PPLM's look-ahead may step past the last position, and then reuses it.
@@ -166,7 +166,7 @@ class Transformer(keras.Model):
         digest = hashlib.sha256()
         for block in self.blocks:
             for dense in (block.attn.c_attn, block.mlp.c_proj):
-                digest.update(np.asarray(tf.gather(dense.kernel.value, [0]), "<f4").tobytes())
+                digest.update(np.asarray(dense.kernel.value[0], "<f4").tobytes())
                 digest.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
         return digest.hexdigest()[:16]
 

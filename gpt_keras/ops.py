@@ -17,7 +17,10 @@ class Products:
     """How rows are multiplied by a weight matrix. Within `using`, a subclass does it instead."""
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        if x_RI.shape[0] is not None and x_RI.shape[0] <= FEW_ROWS:
+        if x_RI.shape[0] is None or tf.executing_eagerly():
+            # Outside XLA: TensorFlow's own kernel is two to four times as fast with the weights on the left.
+            return tf.transpose(tf.matmul(weight_OI, x_RI, transpose_b=True))
+        if x_RI.shape[0] <= FEW_ROWS:
             return _project_few(x_RI, tf.convert_to_tensor(weight_OI))
         return tf.matmul(x_RI, weight_OI, transpose_b=True)
 
@@ -37,11 +40,15 @@ def using(products: Products) -> Iterator[None]:
         _products.reset(token)
 
 
+def sizes(x: tf.Tensor) -> list[Any]:
+    """The shape, in plain numbers where they are known: they cost no operations to trace and compile."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
 def project(x: tf.Tensor, weight_OI: Any) -> tf.Tensor:
     """Multiply the last axis of `x` by an [out, in] matrix."""
     y_RO = _products.get().project(tf.reshape(x, [-1, weight_OI.shape[1]]), weight_OI)
-    y = tf.reshape(y_RO, tf.concat([tf.shape(x)[:-1], weight_OI.shape[:1]], 0))
-    return tf.ensure_shape(y, [*x.shape[:-1], weight_OI.shape[0]])
+    return tf.reshape(y_RO, [*sizes(x)[:-1], weight_OI.shape[0]])
 
 
 def blend(y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:

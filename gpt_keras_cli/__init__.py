@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import io
 import logging
 import os
@@ -11,6 +12,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from tqdm import tqdm
+
+from gpt_keras_cli import cache
 
 Main = Callable[[Sequence[str] | None], None]
 
@@ -34,13 +37,16 @@ def one_line(problem: object) -> str:
     return " ".join(str(problem).split())
 
 
-def load_tensorflow() -> None:
+def load_tensorflow(keep_programs: bool = False) -> None:
     """Import TensorFlow without its start-up chatter, part of which ignores the log level."""
     if "tensorflow" in sys.modules:
         return
+    if keep_programs:
+        cache.keep_programs()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     stderr = os.dup(2)
+    gc.disable()  # The import makes millions of lasting objects, which the collector would keep searching.
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
@@ -50,6 +56,8 @@ def load_tensorflow() -> None:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
+        gc.freeze()
+        gc.enable()
     for name in ("tensorflow", "absl", "huggingface_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from gpt_keras import Transformer
-from gpt_keras.files import atomic_write, cache_dir
+from gpt_keras.files import atomic_write
+from gpt_keras_cli.cache import cache_dir
 
 _BATCH_TOKENS = 1024
 
