@@ -1,95 +1,230 @@
-"""Time decoding and PPLM here, and unsteered sampling in transformers, in one run.
+"""Time decoding and PPLM beside the peers, in turn, with equal threads, prompts and lengths.
 
-Run as `python -m benchmarks.decoding_speed` on an idle machine. Both sides use every core, the same prompt
-and float32. Times are warm medians; a sample of ours that ends early does not count.
+Run as `python -m benchmarks.decoding_speed` on an idle Linux machine. docs/figures.md says how to install the
+peers; one that is not installed is named and left out.
 """
 
 import argparse
-import itertools
+import importlib.util
+import shutil
 import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
-from benchmarks.published import PUBLISHED_BAG
+from benchmarks import llama
+from benchmarks.engines import ENGINES, Job, Worker
+from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
 from gpt_keras_cli import load_tensorflow
 
 PROMPT, LENGTH = "The potato", 50
-DECODERS: dict[str, dict[str, Any]] = {"top-k 10": {"top_k": 10}, "top-p 0.9": {"top_p": 0.9}}
+DECODERS: dict[str, dict[str, Any]] = {"greedy": {"greedy": True}, "top-p 0.9": {"top_p": 0.9}}
+TOP_K = {"top_k": 10}
+BAG, HEAD = ["Topic", "military"], ["Classifier", "sentiment", "very_positive"]
+# The attribute, the options, and the numbers of samples in float32 and in 8 bits.
+STEERED = {
+    "default, a bag": (BAG, TOP_K, (1, 10), (10,)),
+    "default, a head": (HEAD, TOP_K, (1, 10), (10,)),
+    "a learned control": (["Control", "space"], TOP_K, (1, 10), ()),
+    "published bag command": (BAG, PUBLISHED_BAG, (1, 10), (10,)),
+    "published head command": (HEAD, PUBLISHED_HEAD, (10,), ()),
+}
+PARTS = ("peers", "steering", "context", "start", "memory")
+_ENOUGH_SECONDS = 60  # Work that has taken this long is not repeated again.
 
 
-def timed(run: Callable[[int], int], repeats: int) -> tuple[float, float]:
-    """The first call's seconds, then the median. `run(seed)` returns the longest sample's length."""
-    seconds: list[float] = []
-    for seed in itertools.count():
-        started = time.perf_counter()
-        if run(seed) == LENGTH or not seconds:
-            seconds.append(time.perf_counter() - started)
-        if len(seconds) > repeats:
-            break
-    return seconds[0], statistics.median(seconds[1:])
+class Bench:
+    def __init__(self, args: argparse.Namespace, work: Path) -> None:
+        from gpt_keras import pretrained
 
+        self.args, self.work = args, work
+        self.checkpoint = pretrained._locate(args.model).resolve()
+        self.tokenizer = pretrained.load_tokenizer(self.checkpoint)
+        self._workers: dict[str, Worker] = {}
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
-    load_tensorflow()
-    import torch
-    import transformers
-
-    import decoding
-    import gpt_keras
-
-    model, peer = gpt_keras.load(args.model), transformers.AutoModelForCausalLM.from_pretrained(args.model)
-    ids = torch.tensor([[model.tokenizer.start_id, *model.tokenizer.encode(PROMPT)]])
-
-    def ours(rows: int, **options: Any) -> tuple[float, float]:
-        def run(seed: int) -> int:
-            samples = decoding.generate_samples(
-                model, PROMPT, num_samples=rows, length=LENGTH, seed=seed, **options
-            )
-            return max(len(sample.token_ids) for sample in samples)
-
-        return timed(run, args.repeats)
-
-    def theirs(rows: int, **options: Any) -> float:
-        options = {"top_k": 0, "do_sample": True, "num_return_sequences": rows} | options
-        options |= {
-            "min_new_tokens": LENGTH,
-            "max_new_tokens": LENGTH,
-            "attention_mask": torch.ones_like(ids),
-        }
-        return timed(lambda _: peer.generate(ids, **options).shape[1] - ids.shape[1], args.repeats)[1]
-
-    print(
-        "| unsteered | samples | ours | transformers | speed-up | our first call |\n|---|---|---|---|---|---|"
-    )
-    plain, peers = {}, {}
-    for rows, (name, options) in itertools.product((1, 10), DECODERS.items()):
-        (first, own), other = ours(rows, **options), theirs(rows, **options)
-        plain[name, rows], peers[name, rows] = own, other
-        print(
-            f"| {name} | {rows} | {own:.2f} s | {other:.2f} s | {other / own:.2f} | {first:.0f} s |",
-            flush=True,
+    def job(
+        self,
+        rows: int,
+        options: dict[str, Any],
+        length: int = LENGTH,
+        prompt: str = PROMPT,
+        steer: Any = None,
+    ) -> Job:
+        return Job(
+            prompt, [self.tokenizer.start_id, *self.tokenizer.encode(prompt)], rows, length, options, steer
         )
 
-    print("\n| steered | samples | ours | in units of T | our first call |\n|---|---|---|---|---|")
-    for name, options in {"published bag command": PUBLISHED_BAG, "default strength, a bag": {}}.items():
-        first, own = ours(10, steer=decoding.Topic("military"), **options)
-        print(f"| {name} | 10 | {own:.1f} s | {own / peers['top-k 10', 1]:.1f} | {first:.0f} s |", flush=True)
-    print("\nT is transformers' time for one top-k sample.")
+    def start(self, name: str) -> Worker:
+        python = self.args.keras_hub_python if name == "keras-hub" else sys.executable
+        return Worker(name, self.checkpoint, self.work, python)
 
-    print("\n| against our unsteered time | 1 sample | 10 samples |\n|---|---|---|")
-    kinds: dict[str, Any] = {
-        "default strength, a bag": decoding.Topic("space"),
-        "default strength, a head": decoding.Classifier("sentiment", "very_positive"),
-        "a learned control": decoding.Control("space"),
+    def worker(self, name: str) -> Worker:
+        if name not in self._workers:
+            self._workers[name] = self.start(name)
+        return self._workers[name]
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def medians(self, *work: tuple[str, Job]) -> list[float]:
+        """Warm seconds for each engine's job. They take turns, so that a slow minute is shared."""
+        for name, job in work:
+            # Our compiled programs serve any length; keras-hub's do not.
+            self.worker(name).do(job._replace(length=2) if job.steer else job)
+        seconds: list[list[float]] = [[] for _ in work]
+        for _ in range(self.args.repeats):
+            for (name, job), kept in zip(work, seconds, strict=True):
+                if sum(kept) < _ENOUGH_SECONDS:
+                    kept.append(self.timed(name, job))
+        return list(map(statistics.median, seconds))
+
+    def timed(self, name: str, job: Job) -> float:
+        """Peers are told not to end early. A run of ours that does is drawn again."""
+        for _ in range(10):
+            if (answer := self.worker(name).do(job))["length"] == job.length:
+                return answer["seconds"]
+        raise SystemExit(f"{name} wrote {answer['length']} tokens, not {job.length}")
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def beside(seconds: Sequence[float]) -> Iterable[str]:
+    """Ours comes first."""
+    return [f"{seconds[0]:.2f} s", *(f"{other / seconds[0]:.2f}" for other in seconds[1:])]
+
+
+def peers(bench: Bench) -> None:
+    """A peer's column is its time over ours: above 1, ours is faster."""
+    names = ["ours", *bench.args.peers]
+    in_8_bits = [f"{name} int8" for name in names if name in ("ours", "CTranslate2", "llama.cpp")]
+    for engines in (names, in_8_bits):
+        header("50 tokens", "Samples", *engines, "Share of the floor")
+        for rows in (1, 10):
+            for decoder, options in DECODERS.items():
+                work = [(name, bench.job(rows, options)) for name in engines]
+                floor, *seconds = bench.medians((engines[0], bench.job(rows, {"floor": True})), *work)
+                row(decoder, rows, *beside(seconds), f"{floor / seconds[0]:.0%}")
+        first = bench.job(1, DECODERS["greedy"], 1)
+        row("the first token", 1, *beside(bench.medians(*((name, first) for name in engines))), "")
+        bench.close()
+
+
+def steering(bench: Bench) -> None:
+    header("Steered", "Samples", "Ours", "In units of T", "Against unsteered", "Speed-up in 8 bits")
+    for name, (steer, options, sizes, sizes_in_8_bits) in STEERED.items():
+        for rows in sizes if name in bench.args.steered else ():
+            job = bench.job(rows, options, steer=steer)
+            work = [("ours", job), ("transformers", bench.job(1, TOP_K)), ("ours", bench.job(rows, TOP_K))]
+            own, t, plain, *rounded = bench.medians(*work, *[("ours int8", job)] * (rows in sizes_in_8_bits))
+            speed_up = f"{own / rounded[0]:.2f}" if rounded else ""
+            row(name, rows, f"{own:.1f} s", f"{own / t:.1f} (T = {t:.2f} s)", f"{own / plain:.2f}", speed_up)
+
+
+def context(bench: Bench) -> None:
+    def job(position: int, length: int) -> Job:
+        return bench.job(1, DECODERS["greedy"], length, " potato" * (position - 1))
+
+    header("One sample", "Ours", "Against")
+    # Fifty tokens around a position, less the time for the prompt and its first token.
+    seconds = bench.medians(*(("ours", job(at - 28, n)) for at in (50, 1000) for n in (1, 1 + LENGTH)))
+    early, late = ((seconds[i + 1] - seconds[i]) / LENGTH for i in (0, 2))
+    row("a token at position 1,000", f"{late * 1000:.0f} ms", f"{late / early:.2f} times one at position 50")
+    own, other = bench.medians(("ours", job(900, 1)), ("transformers", job(900, 1)))
+    row("a 900-token prompt, to the first token", f"{own:.2f} s", f"{own / other:.2f} times transformers")
+
+
+def start(bench: Bench) -> None:
+    def first_token(name: str, steer: Any = None) -> float:
+        worker = bench.start(name)
+        worker.do(bench.job(1, TOP_K, 1, steer=steer))
+        seconds = time.perf_counter() - worker.started
+        worker.close()
+        return seconds
+
+    header("A new process, to the first token", "The first time", "Later", "Against transformers")
+    shutil.rmtree(bench.work / "programs", ignore_errors=True)
+    kinds = {
+        "transformers": ("transformers", None),
+        "ours": ("ours", None),
+        "ours int8": ("ours int8", None),
+        "ours, steered by a bag": ("ours", BAG),
     }
-    for name, steer in kinds.items():
-        ratios = (ours(rows, steer=steer)[1] / plain["top-p 0.9", rows] for rows in (1, 10))
-        print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |", flush=True)
+    runs = [[first_token(*kind) for kind in kinds.values()] for _ in range(1 + bench.args.repeats)]
+    later = [statistics.median(seconds) for seconds in zip(*runs[1:], strict=True)]
+    for name, first, usual in zip(kinds, runs[0], later, strict=True):
+        row(name, f"{first:.1f} s", f"{usual:.1f} s", f"{usual / later[0]:.2f}")
+
+
+def memory(bench: Bench) -> None:
+    from gpt_keras import load
+
+    def peak(worker: Worker, rows: int, length: int) -> float:
+        return worker.do(bench.job(rows, TOP_K, length))["peak"]
+
+    weights = 4 * load(bench.checkpoint).count_params()
+    shutil.rmtree(bench.work / "programs", ignore_errors=True)
+    header("Peak memory beyond the imports, one sample", "MB", "Against the float32 weights")
+    for name in ["ours, compiling", "ours", "ours int8, compiling", *bench.args.peers]:
+        worker = bench.start(name.removesuffix(", compiling"))
+        most = peak(worker, 1, LENGTH)
+        row(name, f"{most / 1e6:.0f}", f"{most / weights:.2f}")
+        worker.close()
+    worker = bench.start("ours")
+    # Short samples have the same memory of 64 slots. The second call traces the prompt's pass.
+    _, batch, many = (peak(worker, rows, 2) for rows in (16, 16, 1000))
+    worker.close()
+    print(f"\n1,000 samples peak at {many / batch:.2f} times one batch of 16.")
+
+
+def installed(peer: str, args: argparse.Namespace) -> bool:
+    if peer == "keras-hub":
+        return bool(args.keras_hub_python)
+    if peer == "llama.cpp":
+        return bool(shutil.which("llama-server") and importlib.util.find_spec("gguf"))
+    return bool(importlib.util.find_spec(peer.lower()))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, others = parser.add_argument, list(ENGINES)[1:]
+    add("--model", default="gpt2", help="a GPT-2, by hub name or checkpoint folder")
+    add("--repeats", type=int, default=3)
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--peers", nargs="+", choices=others, default=others)
+    add("--steered", nargs="+", choices=STEERED, default=list(STEERED), help="rows of the steering part")
+    add("--keras_hub_python", metavar="PATH", help="the Python of an environment that has keras-hub")
+    args = parser.parse_args(argv)
+    if absent := [peer for peer in args.peers if not installed(peer, args)]:
+        print(f"Not installed, and left out: {', '.join(absent)}")
+    args.peers = [peer for peer in args.peers if peer not in absent]
+
+    load_tensorflow()
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench(args, Path(work))
+        if "CTranslate2" in args.peers:
+            from ctranslate2.converters import TransformersConverter
+
+            TransformersConverter(str(bench.checkpoint)).convert(f"{work}/ctranslate2")
+        if "llama.cpp" in args.peers:
+            llama.convert(bench.checkpoint, bench.work)
+        for part in (peers, steering, context, start, memory):
+            try:
+                if part.__name__ in args.parts:
+                    part(bench)
+            finally:
+                bench.close()
 
 
 if __name__ == "__main__":

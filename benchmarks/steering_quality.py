@@ -41,6 +41,8 @@ TASKS = ("topic", "positive", "negative")
 METHODS: dict[str, dict[str, Any]] = {
     "unsteered": {"strength": 0},
     "default": {},
+    "default, int8": {"quantize": "int8"},
+    "strength 0.4": {"strength": 0.4},
     "default, best of 10": {"best_of": 10},
     "unsteered, best of 10": {"strength": 0, "best_of": 10},
     "learned control": {"learned": True},
@@ -48,6 +50,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "logit boost 5": {"boost": 5},
     "unsteered, top-k 10": {"strength": 0, "top_k": 10},
     "default, top-k 10": {"top_k": 10},
+    "strength 0.2, top-k 10": {"strength": 0.2, "top_k": 10},
     "published, top-k 10": {"published": True},
 }
 NEGATIVE_WORDS = """abysmal angry annoying appalling atrocious awful bad bitter bleak boring broken cruel

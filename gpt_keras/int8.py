@@ -52,7 +52,7 @@ def matrices(model: Transformer, both_ways: bool) -> Matrices:
         fingerprint, (made_on, made) = model.fingerprint(), _kept.get(model, ("", ()))
         if made_on != fingerprint:
             inputs = _measure_inputs(model)
-            made = tuple(_round(weight, *inputs[id(weight)]) for weight in _weights(model))
+            made = tuple(_round(weight, *inputs[id(weight)]) for weight in weights(model))
         if both_ways and made[0].levels_IO is None:
             made = tuple(matrix._replace(levels_IO=tf.transpose(matrix.levels_OI)) for matrix in made)
         _kept[model] = fingerprint, made
@@ -64,13 +64,14 @@ def using(model: Transformer, rounded: Matrices) -> AbstractContextManager[None]
     return ops.using(_Rounded(model, rounded)) if rounded else nullcontext()
 
 
-def _weights(model: Transformer) -> list[keras.Variable]:
+def weights(model: Transformer) -> list[keras.Variable]:
+    """The matrices that a pass multiplies by."""
     return [model.embedding.tokens, *(weight for weight in model.weights if weight.name == "kernel")]
 
 
 class _Rounded(ops.Products):
     def __init__(self, model: Transformer, rounded: Matrices) -> None:
-        self._by_weight = dict(zip(map(id, _weights(model)), rounded, strict=True))
+        self._by_weight = dict(zip(map(id, weights(model)), rounded, strict=True))
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
         matrix = self._by_weight[id(weight_OI)]

@@ -1,5 +1,6 @@
 """The discriminator attribute: a head's cross-entropy for one class."""
 
+import math
 import os
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from decoding.steering.shipped import Versions
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
 from gpt_keras.text import class_name
+
+_RANKING_WEIGHT = 2.0
 
 
 class Classifier(Attribute):
@@ -30,8 +33,9 @@ class Classifier(Attribute):
         return head_loss, (tf.convert_to_tensor(head.kernel), tf.convert_to_tensor(head.bias), target_C)
 
     def _score(self, text: str, losses: Sequence[float]) -> float:
-        """The head's log-probability for the whole text."""
-        return -losses[-1]
+        """The head's log-odds for the whole text. Its log-probability levels off, and fluency would decide."""
+        loss = max(losses[-1], 1e-6)
+        return _RANKING_WEIGHT * (-loss - math.log(-math.expm1(-loss)))
 
 
 def head_loss(step: Step, kernel_DC: tf.Tensor, bias_C: tf.Tensor, target_C: tf.Tensor) -> tf.Tensor:
