@@ -33,7 +33,7 @@ STEERED = {
     "published head command": (HEAD, PUBLISHED_HEAD, (10,), ()),
 }
 PARTS = ("peers", "steering", "context", "start", "memory")
-_ENOUGH_SECONDS = 60  # Work that has taken this long is not repeated again.
+_ENOUGH_SECONDS = 20  # Work that has taken this long is not repeated again.
 
 
 class Bench:
@@ -73,8 +73,11 @@ class Bench:
     def medians(self, *work: tuple[str, Job]) -> list[float]:
         """Warm seconds for each engine's job. They take turns, so that a slow minute is shared."""
         for name, job in work:
-            # Our compiled programs serve any length; keras-hub's do not.
-            self.worker(name).do(job._replace(length=2) if job.steer else job)
+            # Our second call traces the prompt's pass. keras-hub compiles for each length, and ours do not.
+            for _ in range(2 if name.startswith("ours") else 1):
+                self.worker(name).do(
+                    job if name == "keras-hub" or len(job.ids) > 9 else job._replace(length=2)
+                )
         seconds: list[list[float]] = [[] for _ in work]
         for _ in range(self.args.repeats):
             for (name, job), kept in zip(work, seconds, strict=True):

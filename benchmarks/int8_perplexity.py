@@ -35,9 +35,7 @@ def main() -> None:
         math.exp(sum(compiled(loss, model)(ids, matrices) for ids in passages) / len(passages))
         for matrices in ((), int8.matrices(model, both_ways=False))
     )
-    print(
-        f"{len(passages)} passages: {exact:.2f} in float32, {rounded:.2f} in 8 bits ({rounded / exact - 1:+.1%})"
-    )
+    print(f"{exact:.2f} in float32, {rounded:.2f} in 8 bits ({rounded / exact - 1:+.1%})")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,6 @@ TASKS = ("topic", "positive", "negative")
 METHODS: dict[str, dict[str, Any]] = {
     "unsteered": {"strength": 0},
     "default": {},
-    "default, int8": {"quantize": "int8"},
     "strength 0.4": {"strength": 0.4},
     "default, best of 10": {"best_of": 10},
     "unsteered, best of 10": {"strength": 0, "best_of": 10},
@@ -98,12 +97,14 @@ def control_path(out: Path, target: str) -> Path:
     return out / "controls" / f"{target}.keras"
 
 
-def run(model: gpt_keras.Transformer, task: str, method: str, samples: int, out: Path) -> dict[str, Any]:
+def run(model: gpt_keras.Transformer, task: str, method: str, args: argparse.Namespace) -> dict[str, Any]:
+    samples, out = args.samples, args.out
     targets = protocol.TOPICS if task == "topic" else (task,)
     prompts = protocol.TOPIC_PROMPTS if task == "topic" else protocol.SENTIMENT_PROMPTS
     options = METHODS[method] | {
         "num_samples": math.ceil(samples / len(targets) / len(prompts)),
         "batch_size": 32,
+        "quantize": args.quantize,
     }
     for target in targets if "learned" in options else ():
         if not control_path(out, target).exists():
@@ -126,18 +127,20 @@ def main() -> None:
     parser.add_argument(
         "--samples", type=int, default=140, help="a row, rounded up to whole rounds of the prompts"
     )
+    parser.add_argument("--quantize", choices=("int8",))
     args = parser.parse_args()
     model = gpt_keras.load(args.model)
     for task in args.tasks:
         rows = []
         for method in args.methods:
-            path = args.out / f"{task} {method}.json"
+            name = f"{method}, {args.quantize}" if args.quantize else method
+            path = args.out / f"{task} {name}.json"
             if not path.exists():
                 with atomic_write(path) as partial:
-                    partial.write_text(json.dumps(run(model, task, method, args.samples, args.out), indent=1))
+                    partial.write_text(json.dumps(run(model, task, method, args), indent=1))
             kept = json.loads(path.read_text())
-            measures = {name: Estimate(*values) for name, values in kept["measures"].items()}
-            rows.append(report.Row(method, len(kept["samples"]), kept["seconds"], measures))
+            measures = {key: Estimate(*values) for key, values in kept["measures"].items()}
+            rows.append(report.Row(name, len(kept["samples"]), kept["seconds"], measures))
         print(f"\n{task}\n\n{report.table(rows)}", flush=True)
         report.plot(
             [row._replace(name=f"{row.name}: {row.seconds:.0f} s") for row in rows], args.out / f"{task}.png"

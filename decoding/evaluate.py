@@ -105,10 +105,14 @@ def _targets(
     args: argparse.Namespace, steer: "Sequence[Attribute | Control]"
 ) -> tuple[tuple[str, ...], bool | None]:
     """What the judges look for: the topics, and whether the text should be positive."""
-    from decoding import Classifier
+    from decoding import Classifier, protocol
 
-    bags = flags.weighted_names([*args.bag_of_words, *args.control])
-    named = [Path(name).stem.lower().replace("_", " ") for name, weight in bags if weight > 0]
+    def names(given: Sequence[str]) -> list[str]:
+        return [Path(name).stem.lower().replace("_", " ") for name, w in flags.weighted_names(given) if w > 0]
+
+    # With --sentiment, a control of unknown name is taken to be for that, and not for a topic.
+    controls = [name for name in names(args.control) if not args.sentiment or name in protocol.TOPICS]
+    named = [*names(args.bag_of_words), *controls]
     wanted = [
         ("positive" in head.label) == (head.weight > 0)
         for head in steer
@@ -116,7 +120,6 @@ def _targets(
     ] + [_MOODS[name] for name in named if name in _MOODS]
     topics = (args.topic,) if args.topic else tuple(name for name in named if name not in _MOODS)
     positive = args.sentiment == "positive" if args.sentiment else next(iter(wanted), None)
-    topics = () if args.sentiment and not (args.topic or args.bag_of_words) else topics
     if not topics and positive is None:
         notice("no judge knows this target, so control is not measured; see --topic and --sentiment")
     return topics, positive

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import weakref
@@ -35,13 +36,12 @@ def _isolated(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _xla_function():
     """Programs run as plain graphs, except in tests marked `xla` and in new processes."""
-    import tensorflow as tf
-
     from tests import plain_graphs
 
-    original = tf.function
     plain_graphs.everywhere()
-    return original, weakref.WeakKeyDictionary()
+    gc.freeze()  # Searching TensorFlow's own objects again and again is a good part of tracing's time.
+    gc.set_threshold(50_000)
+    return plain_graphs.xla_function, weakref.WeakKeyDictionary()
 
 
 @pytest.fixture(autouse=True)

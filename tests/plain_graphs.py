@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-_function = tf.function
+xla_function = tf.function
 
 
 def function(*args, **options):
-    return _function(*args, **options | {"jit_compile": False})
+    return xla_function(*args, **options | {"jit_compile": False})
 
 
 def everywhere():

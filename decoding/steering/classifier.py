@@ -33,7 +33,7 @@ class Classifier(Attribute):
         return head_loss, (tf.convert_to_tensor(head.kernel), tf.convert_to_tensor(head.bias), target_C)
 
     def _score(self, text: str, losses: Sequence[float]) -> float:
-        """The head's log-odds for the whole text. Its log-probability levels off, and fluency would decide."""
+        """The head's log-odds for the whole text. A log-probability levels off, so fluency would decide."""
         loss = max(losses[-1], 1e-6)
         return _RANKING_WEIGHT * (-loss - math.log(-math.expm1(-loss)))
 

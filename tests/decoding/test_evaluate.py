@@ -6,13 +6,19 @@ import pytest
 pytest.importorskip("transformers")
 
 from decoding import measures  # noqa: E402
-from decoding.evaluate import main  # noqa: E402
+from decoding.evaluate import _parser, _targets, main  # noqa: E402
 
 
 def test_intervals():
     assert measures.wilson(np.arange(100) < 80) == pytest.approx((0.8, 0.7112, 0.8666), abs=1e-4)
     assert measures.median(np.arange(100)) == pytest.approx((49.5, 39.8, 59.2), abs=0.01)
     assert measures.pooled_distinct([list("abc"), list("abd")], 2).value == 3 / 4
+
+
+@pytest.mark.parametrize(("control", "topics"), [("space", ("space",)), ("happy.keras", ())])
+def test_a_control_is_judged_for_its_topic_beside_a_sentiment(control, topics):
+    args = _parser().parse_args(["--control", control, "--sentiment", "positive"])
+    assert _targets(args, []) == (topics, True)
 
 
 def test_bad_input_gives_one_line(refusal, tmp_path):

@@ -56,10 +56,15 @@ def test_a_users_attribute_combines_with_a_head_and_a_bag(tiny_model, tiny_head_
         draw(tiny_model, Attribute(lambda step: step.log_probs))
 
 
-@pytest.mark.parametrize(("dtype", "options"), [("mixed_float16", {"stepsize": 0.5}), ("mixed_bfloat16", {})])
-def test_steering_works_in_mixed_precision(make_model, dtype, options):
-    samples = draw(make_model(dtype=dtype), Topic(WORDS), **options)
-    assert 0.02 < np.mean([push for sample in samples for push in sample.pushes]) < 20
+@pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
+def test_every_method_works_in_mixed_precision(make_model, dtype):
+    model = make_model(dtype=dtype, layers=1)
+    for options in ({"stepsize": 0.5}, {}):
+        samples = draw(model, Topic(WORDS), **options)
+        assert 0.02 < np.mean([push for sample in samples for push in sample.pushes]) < 20
+    for options in ({"greedy": True}, {"top_k": 5, "top_p": 0.8}, {"beams": 2}):
+        (sample,) = draw(model, (), num_samples=1, **options)
+        assert sample.log_probs and np.isfinite(sample.log_probs).all()
 
 
 def test_a_phrase_counts_by_the_chance_that_it_is_finished(tiny_model):
@@ -134,6 +139,12 @@ def test_best_of_returns_the_top_of_the_same_candidates(tiny_model):
         c.text for c in candidates[8:]
     ]
     assert bag_words(best) / 2 > bag_words(candidates) / 16 and [s.index for s in best] == [0, 1]
+
+
+def test_a_heads_score_keeps_rising_as_it_grows_sure():
+    head = Classifier("sentiment", 2)
+    scores = [head._score("", [9.0, -math.log(p)]) for p in (1e-30, 0.5, 0.9, 0.99, 1)]
+    assert np.isfinite(scores).all() and scores[1] == pytest.approx(0) and np.diff(scores).min() > 4
 
 
 def test_ranking_drops_loops_and_says_when_all_loop(tiny_tokenizer):

@@ -143,3 +143,21 @@ def test_format_version_1_still_opens(load):
     assert model.tokenizer.encode("The potato") == ids
     assert model.fingerprint() == model.origin.fingerprint
     assert_allclose(model(np.array([ids]))[0, -1, :3], [-1.70316, -0.31087, 0.96013], atol=1e-4)
+
+
+def test_several_memories_in_one_pass_equal_a_pass_for_each(tiny_model):
+    def memory(ids):
+        return Memory.empty(tiny_model.config, 2, 8).append(tiny_model.forward(np.array(ids))[1])
+
+    memories, ids = [memory([[1, 2, 3], [4, 5, 6]]), memory([[7], [8]])], np.array([[9], [10]])
+    apart = [tiny_model.forward(ids, one)[0] for one in memories]
+    together = tiny_model.forward(np.vstack([ids, ids]), memories)[0]
+    np.testing.assert_allclose(together, np.vstack(apart), atol=1e-5)
+
+
+def test_using_a_model_leaves_its_matrices_readable_without_a_copy(tiny_model_path):
+    model = gpt_keras.load(tiny_model_path)
+    model(np.array([[1, 2]]))
+    for weight in (model.embedding.tokens, model.blocks[0].attn.c_attn.kernel):
+        first, second = (np.from_dlpack(tf.convert_to_tensor(weight)) for _ in range(2))
+        assert np.shares_memory(first, second)
