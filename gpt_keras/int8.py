@@ -43,19 +43,21 @@ class Matrix(NamedTuple):
 
 Matrices = tuple[Matrix, ...]
 _lock = threading.Lock()
-_kept: weakref.WeakKeyDictionary[Transformer, tuple[str, Matrices]] = weakref.WeakKeyDictionary()
+_kept: weakref.WeakKeyDictionary[Transformer, tuple[bytes, Matrices]] = weakref.WeakKeyDictionary()
 
 
 def matrices(model: Transformer, both_ways: bool) -> Matrices:
     """The model's rounded matrices, kept until its weights change. Gradients need them `both_ways`."""
     with _lock:
-        fingerprint, (made_on, made) = model.fingerprint(), _kept.get(model, ("", ()))
-        if made_on != fingerprint:
+        # A column of every matrix: training any row shows in it, and reading it is quick.
+        columns = b"".join(weight.value[:, 0].numpy().tobytes() for weight in weights(model))
+        made_on, made = _kept.get(model, (b"", ()))
+        if made_on != columns:
             inputs = _measure_inputs(model)
             made = tuple(_round(weight, *inputs[id(weight)]) for weight in weights(model))
         if both_ways and made[0].levels_IO is None:
             made = tuple(matrix._replace(levels_IO=tf.transpose(matrix.levels_OI)) for matrix in made)
-        _kept[model] = fingerprint, made
+        _kept[model] = columns, made
     return made if both_ways else tuple(matrix._replace(levels_IO=None) for matrix in made)
 
 

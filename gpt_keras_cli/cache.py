@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -22,12 +23,12 @@ def keep_programs() -> None:
         return
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.touch()
+        tempfile.TemporaryFile(dir=folder).close()  # XLA stops at a folder that it cannot write.
         for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MAX_PROGRAMS]:
             old.unlink()
     except OSError:
         return  # Without the cache, a run only starts later.
-    ours = {"directory": folder, "prefix": _builder(), "device_types": "CPU"}
+    ours = {"directory": folder.as_posix(), "prefix": _builder(), "device_types": "CPU"}
     given = [f'--tf_xla_persistent_cache_{name}="{value}"' for name, value in ours.items()]
     os.environ["TF_XLA_FLAGS"] = " ".join([*given, flags])
 

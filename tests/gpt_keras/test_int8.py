@@ -43,7 +43,7 @@ def test_matrices_are_kept_until_the_weights_change(make_model):
     model = make_model(layers=1)
     first = int8.matrices(model, False)[1].levels_OI
     assert int8.matrices(model, True)[1].levels_OI is first
-    model.set_weights([-weight for weight in model.get_weights()])
+    model.embedding.tokens.value[7].assign([1.0] * 32)
     assert int8.matrices(model, False)[1].levels_OI is not first
 
 
