@@ -41,6 +41,8 @@ class Attribute:
     The function is traced once for each model and batch shape, so it must use TensorFlow operations.
     """
 
+    _fluency_weight = 1.0  # In ranking, against `_score`.
+
     def __init__(self, loss: Callable[[Step], tf.Tensor], weight: float = 1.0) -> None:
         self._loss, self.weight = loss, check_weight(weight)
 

@@ -12,11 +12,11 @@ from gpt_keras import Transformer
 from gpt_keras.adapters import Head
 from gpt_keras.text import class_name
 
-_RANKING_WEIGHT = 2.0
-
 
 class Classifier(Attribute):
     """`head` is a shipped name or a file from `training.discriminator`; `label` a name or a number."""
+
+    _fluency_weight = 0.5
 
     def __init__(self, head: str | os.PathLike[str], label: str | int, weight: float = 1.0) -> None:
         super().__init__(head_loss, weight)  # type: ignore[arg-type]
@@ -35,7 +35,7 @@ class Classifier(Attribute):
     def _score(self, text: str, losses: Sequence[float]) -> float:
         """The head's log-odds for the whole text. A log-probability levels off, so fluency would decide."""
         loss = max(losses[-1], 1e-6)
-        return _RANKING_WEIGHT * (-loss - math.log(-math.expm1(-loss)))
+        return -loss - math.log(-math.expm1(-loss))
 
 
 def head_loss(step: Step, kernel_DC: tf.Tensor, bias_C: tf.Tensor, target_C: tf.Tensor) -> tf.Tensor:

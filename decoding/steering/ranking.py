@@ -1,5 +1,6 @@
 """Choosing the best of several candidates."""
 
+import statistics
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -8,7 +9,6 @@ from decoding.steering.attribute import Attribute
 
 _DIVERSITY_FLOOR = 0.75
 _STRETCH = 50  # Dist-n falls with length by itself, so it is taken over stretches of this many tokens.
-_FLUENCY_WEIGHT = 1.0
 
 
 def distinct(texts: Iterable[Sequence[Hashable]], n: int) -> float:
@@ -28,8 +28,9 @@ def score(draft: Draft, attributes: Sequence[Attribute]) -> dict[str, float]:
     columns = zip(attributes, zip(*draft.losses, strict=True), strict=True)
     attribute = sum((item.weight * item._score(draft.text, losses) for item, losses in columns), 0.0)
     fluency = sum(draft.log_probs) / max(1, len(draft.log_probs))
+    weight = statistics.fmean([item._fluency_weight for item in attributes] or [1.0])
     return {
-        "total": attribute + _FLUENCY_WEIGHT * fluency,
+        "total": attribute + weight * fluency,
         "attribute": attribute,
         "fluency": fluency,
         "diversity": diversity(draft.token_ids),

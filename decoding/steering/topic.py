@@ -19,6 +19,8 @@ _NEVER = -1e9
 class Topic(Attribute):
     """`words` is the name of a shipped bag, the path of a file, or a list of words and phrases."""
 
+    _fluency_weight = 2.0
+
     def __init__(self, words: str | os.PathLike[str] | Iterable[str], weight: float = 1.0) -> None:
         super().__init__(bag_loss, weight)  # type: ignore[arg-type]
         self.words = read_bag(words) if isinstance(words, str | os.PathLike) else clean_bag(words, "the bag")

@@ -144,7 +144,7 @@ def test_best_of_returns_the_top_of_the_same_candidates(tiny_model):
 def test_a_heads_score_keeps_rising_as_it_grows_sure():
     head = Classifier("sentiment", 2)
     scores = [head._score("", [9.0, -math.log(p)]) for p in (1e-30, 0.5, 0.9, 0.99, 1)]
-    assert np.isfinite(scores).all() and scores[1] == pytest.approx(0) and np.diff(scores).min() > 4
+    assert np.isfinite(scores).all() and scores[1] == pytest.approx(0) and np.diff(scores).min() > 2
 
 
 def test_ranking_drops_loops_and_says_when_all_loop(tiny_tokenizer):
