@@ -58,7 +58,12 @@ def server(work: Path, int8: bool, threads: int) -> Iterator[Callable[..., int]]
     session.trust_env = False  # No proxy.
 
     def complete(prompts: list[list[int]], length: int, options: dict[str, Any]) -> int:
-        request = {"prompt": prompts, "n_predict": length, "ignore_eos": True, "cache_prompt": False}
+        request: dict[str, Any] = {
+            "prompt": prompts,
+            "n_predict": length,
+            "ignore_eos": True,
+            "cache_prompt": False,
+        }
         answer = session.post(f"{address}/completion", json=request | options)
         answer.raise_for_status()
         found = answer.json()
