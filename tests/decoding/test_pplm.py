@@ -136,7 +136,7 @@ def test_a_look_ahead_may_pass_the_end_of_the_context(tiny_model, tiny_head_path
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("number", range(5))
+@pytest.mark.parametrize("number", [0, 1, 2, 4])  # 3, a head alone, takes minutes; 4 covers its code.
 def test_the_authors_tokens_and_losses(gpt2, shared, make_head, number):
     case = json.loads((shared / "pplm_greedy.json").read_text())[number]
     steer = [Topic(case["bag"])] if "bag" in case else []
