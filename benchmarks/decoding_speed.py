@@ -73,11 +73,10 @@ class Bench:
     def medians(self, *work: tuple[str, Job]) -> list[float]:
         """Warm seconds for each engine's job. They take turns, so that a slow minute is shared."""
         for name, job in work:
-            # Our second call traces the prompt's pass. keras-hub compiles for each length, and ours do not.
-            for _ in range(2 if name.startswith("ours") else 1):
-                self.worker(name).do(
-                    job if name == "keras-hub" or len(job.ids) > 9 else job._replace(length=2)
-                )
+            # Two tokens warm the same program, but for keras-hub and for a memory of more than 64 slots.
+            whole = name == "keras-hub" or len(job.ids) + job.length > 64
+            for _ in range(2 if name.startswith("ours") else 1):  # Our second call traces the prompt's pass.
+                self.worker(name).do(job if whole else job._replace(length=2))
         seconds: list[list[float]] = [[] for _ in work]
         for _ in range(self.args.repeats):
             for (name, job), kept in zip(work, seconds, strict=True):

@@ -19,7 +19,7 @@ THREADS = len(os.sched_getaffinity(0))
 
 class Job(NamedTuple):
     prompt: str
-    ids: list[int]  # The prompt's, after the start token.
+    ids: list[int]  # The start token, then the prompt's.
     rows: int
     length: int
     options: dict[str, Any]  # Ours. Peers take greedy, top_k or top_p.

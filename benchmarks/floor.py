@@ -7,16 +7,15 @@ from gpt_keras import Transformer, int8, ops
 
 
 def weight_passes(model: Transformer, rows: int, passes: int, rounded: bool) -> int:
-    matrices = int8.matrices(model, both_ways=False) if rounded else ()
-    return int(compiled(_passes, model)(tf.ones([rows, 1]), tf.constant(passes), matrices)[0])
+    backend = int8.backend(model, both_ways=False) if rounded else ops.EXACT
+    return int(compiled(_passes, model, backend=backend)(tf.ones([rows, 1]), tf.constant(passes))[0])
 
 
-def _passes(model: Transformer, x_B1: tf.Tensor, passes: tf.Tensor, matrices: int8.Matrices) -> tf.Tensor:
+def _passes(model: Transformer, x_B1: tf.Tensor, passes: tf.Tensor) -> tf.Tensor:
     def one(done: tf.Tensor, x_B1: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         for weight_OI in int8.weights(model):
             y_BO = ops.project(x_B1 + tf.linspace(0.0, 1.0, weight_OI.shape[1]), weight_OI)
             x_B1 = tf.tanh(tf.reduce_mean(y_BO, -1, keepdims=True))  # Each waits for all of the last.
         return done + 1, x_B1
 
-    with int8.using(model, matrices):
-        return tf.while_loop(lambda done, _: done < passes, one, (0, x_B1))
+    return tf.while_loop(lambda done, _: done < passes, one, (0, x_B1))

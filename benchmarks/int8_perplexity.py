@@ -7,17 +7,17 @@ from pathlib import Path
 import tensorflow as tf
 
 import gpt_keras
-from decoding.compiled import compiled
-from gpt_keras import int8
+from gpt_keras import int8, ops
 from gpt_keras.text import read_text
+from training.scoring import summed_loss
 
 _TOKENS = 512
 
 
-def loss(model: gpt_keras.Transformer, ids_1T: tf.Tensor, rounded: int8.Matrices) -> tf.Tensor:
-    with int8.using(model, rounded):
-        logits_1TV = model.logits(model.hidden_states(ids_1T[:, :-1]))
-    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(ids_1T[:, 1:], logits_1TV))
+def perplexity(model: gpt_keras.Transformer, passages: list[tf.Tensor], backend: ops.Backend) -> float:
+    with ops.using(backend):
+        total = sum(summed_loss(model, ids[:, :-1], ids[:, 1:], tf.ones(1)) for ids in passages)
+    return math.exp(total / sum(ids.shape[1] - 1 for ids in passages))
 
 
 def main() -> None:
@@ -31,10 +31,7 @@ def main() -> None:
         words = read_text(path, 2**26).split()
         ids = model.tokenizer.encode(" ".join(words[len(words) // 2 :][:_TOKENS]))
         passages.append(tf.constant([[model.tokenizer.start_id, *ids][:_TOKENS]]))
-    exact, rounded = (
-        math.exp(sum(compiled(loss, model)(ids, matrices) for ids in passages) / len(passages))
-        for matrices in ((), int8.matrices(model, both_ways=False))
-    )
+    exact, rounded = (perplexity(model, passages, way) for way in (ops.EXACT, int8.backend(model, False)))
     print(f"{exact:.2f} in float32, {rounded:.2f} in 8 bits ({rounded / exact - 1:+.1%})")
 
 

@@ -32,7 +32,7 @@ from decoding import (
 from decoding.measures import Estimate, Judged, measure
 from decoding.settings import Settings
 from decoding.state import Plan, Steering
-from decoding.steering.binding import Binding
+from decoding.steering.binding import bind
 from decoding.steering.view import Steered, View
 from gpt_keras.files import atomic_write
 from training.control import train_control
@@ -77,10 +77,11 @@ def draw(
         bag = Topic({"positive": "positive_words", "negative": NEGATIVE_WORDS.split()}.get(target, target))
         ids = [ids[0] for word in bag.words if len(ids := model.tokenizer.encode(f" {word}")) == 1]
         in_bag_V = tf.constant(np.isin(np.arange(model.config.vocab_size), ids), tf.float32)
-        binding = Binding(Plan(boost, (no_loss,)), Steering((tf.ones(()),), ((in_bag_V,),)), ())
-        return batching.samples(
-            model, prompts, binding, Settings(strength=options.pop("boost"), **options), False
+        settings = Settings(strength=options.pop("boost"), **options)
+        binding = bind(model, (), settings)._replace(
+            plan=Plan(boost, (no_loss,)), steering=Steering((tf.ones(()),), ((in_bag_V,),))
         )
+        return batching.samples(model, prompts, binding, settings, False)
     if options.pop("published", False):
         options |= PUBLISHED_BAG if is_topic else PUBLISHED_HEAD
     steer: Any = attribute(target)

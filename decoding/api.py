@@ -22,11 +22,11 @@ def stream_text(model: Transformer, prompt: str = "", *, steer: Steer = (), **op
     settings = _checked([prompt], _one_sample(options))
     if settings.beams > 1 or settings.best_of > 1:
         return iter([generate_text(model, prompt, steer=steer, **options)])
-    plan, steering, _ = bind(model, steer, settings)
+    binding = bind(model, steer, settings)
 
     def pieces() -> Iterator[str]:
         draft, sent = next(batching.new_drafts(model, [prompt], settings, 1)), 0
-        for _ in loop.write(model, plan, steering, settings, [draft], 1, _STREAM_PAUSE):
+        for _ in loop.write(model, binding, settings, [draft], 1, _STREAM_PAUSE):
             if piece := draft.settled[sent:]:
                 sent += len(piece)
                 yield piece

@@ -32,8 +32,8 @@ def samples(
     with tqdm(total=total * settings.length, unit="token", leave=False, delay=2, disable=not progress) as bar:
         if settings.beams > 1:
             for root in drafts:
-                found = beam.search(model, settings, root, bar.update)[: settings.num_samples]
-                yield from (draft.sample(seed, index) for index, draft in enumerate(found))
+                found = beam.search(model, binding.backend, settings, root, bar.update)
+                yield from (draft.sample(seed, n) for n, draft in enumerate(found[: settings.num_samples]))
             return
         finished = _finish(model, drafts, total, binding, settings, bar)
         while group := list(itertools.islice(finished, settings.best_of)):
@@ -48,7 +48,7 @@ def _finish(
     pause = _STOP_PAUSE if settings.stops else _PAUSE
     while batch := list(itertools.islice(drafts, rows)):
         expected = bar.n + len(batch) * settings.length
-        for steps in loop.write(model, binding.plan, binding.steering, settings, batch, rows, pause):
+        for steps in loop.write(model, binding, settings, batch, rows, pause):
             bar.update(steps * len(batch))
         bar.update(expected - bar.n)
         yield from batch

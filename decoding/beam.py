@@ -12,26 +12,27 @@ from decoding.samples import Draft
 from decoding.settings import Settings
 from decoding.state import Plan, State, Steering, read_texts, slots_for
 from decoding.steering.view import View
-from gpt_keras import Transformer, int8
+from gpt_keras import Transformer, ops
 
 
-def search(model: Transformer, settings: Settings, root: Draft, tick: Callable[[int], object]) -> list[Draft]:
+def search(
+    model: Transformer, backend: ops.Backend, settings: Settings, root: Draft, tick: Callable[[int], object]
+) -> list[Draft]:
     """The finished drafts, best first."""
     width, context = settings.beams, model.config.context
     slots = slots_for(len(root.prompt_ids) + settings.length, context)
-    program, numbers = compiled(_expand, model), Numbers.of(settings)
-    rounded = int8.matrices(model, both_ways=False) if settings.quantize else ()
+    program, numbers = compiled(_expand, model, backend=backend), Numbers.of(settings)
     beams, totals = [root] * width, np.array([0.0] + [-np.inf] * (width - 1))
     finished: list[tuple[float, Draft]] = []
     state, parents = None, list(range(width))
 
     for steps in range(1, settings.length + 1):
         if state is None or state.memory.lengths[0] == context:
-            state = read_texts(model, Plan(), [beam.all_ids for beam in beams], slots)
+            state = read_texts(model, backend, Plan(), [beam.all_ids for beam in beams], slots)
             parents, newest = list(range(width)), tf.gather(state.tokens, state.memory.lengths, batch_dims=1)
         else:
             newest = tf.constant([beam.token_ids[-1] for beam in beams])
-        state, *best = program(state, numbers, tf.constant(parents), newest, rounded)
+        state, *best = program(state, numbers, tf.constant(parents), newest)
         scores_BN, tokens_BN, log_probs_BN = (x.numpy() for x in best)
         scores_BN = scores_BN + totals[:, None]
 
@@ -63,15 +64,13 @@ def _expand(
     numbers: Numbers,
     parents_B: tf.Tensor,
     newest_B: tf.Tensor,
-    rounded: int8.Matrices,
 ) -> tuple[State, tf.Tensor, tf.Tensor, tf.Tensor]:
     """Give each beam its parent's memory and its own newest token; return its best next tokens."""
     state = tf.nest.map_structure(lambda x: tf.gather(x, parents_B), state)
     last_B = state.memory.lengths
     at_last_BS = tf.range(state.tokens.shape[1]) == last_B[:, None]
     state = state._replace(tokens=tf.where(at_last_BS, newest_B[:, None], state.tokens))
-    with int8.using(model, rounded):
-        clean = View(model, Plan(), state, Steering(), numbers).clean
+    clean = View(model, Plan(), state, Steering(), numbers).clean
     log_probs_BV = tf.nn.log_softmax(clean.logits)
     scores_BV = filters.discourage_repeats(log_probs_BV, state.tokens, last_B, numbers)
     # Twice the width, so that enough go on even if the best all finish.

@@ -1,6 +1,7 @@
-"""XLA programs, kept for as long as their model lives."""
+"""Programs, kept for as long as their model lives."""
 
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -8,31 +9,25 @@ from typing import Any
 
 import tensorflow as tf
 
-from gpt_keras import Transformer
+from gpt_keras import Transformer, ops
 
 _MAX_PROGRAMS = 16
 _lock = threading.Lock()
 _programs: weakref.WeakKeyDictionary[Transformer, Callable[..., Any]] = weakref.WeakKeyDictionary()
-_called: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def compiled(function: Callable[..., Any], model: Transformer, *static: Hashable) -> Any:
+def compiled(
+    function: Callable[..., Any], model: Transformer, *static: Hashable, backend: ops.Backend = ops.EXACT
+) -> Any:
     """`function(model, *static, ...)` as a compiled function of its remaining, tensor arguments."""
-    return _program(model, function, static, None)
+    return _program(model, function, static, None, backend)
 
 
-def traced(function: Callable[..., Any], model: Transformer, *inputs: tf.TensorSpec) -> Any:
-    """`function(model, ...)` as one graph for every shape, where XLA would spend seconds on each.
-
-    Tracing too takes longer than it saves in one call, and most commands make only one: the first is eager.
-    """
-    graph = _program(model, function, (), inputs)
-    if graph in _called:
-        return graph
-    _called.add(graph)
-    return lambda *values: function(
-        model, *(tf.constant(v, s.dtype) for v, s in zip(values, inputs, strict=True))
-    )
+def traced(
+    function: Callable[..., Any], model: Transformer, backend: ops.Backend, *inputs: tf.TensorSpec
+) -> Any:
+    """`function(model, ...)` as one graph for every shape, where XLA would spend seconds on each."""
+    return _program(model, function, (), inputs, backend)
 
 
 def _program(model: Transformer, *key: Hashable) -> Any:
@@ -44,7 +39,15 @@ def _program(model: Transformer, *key: Hashable) -> Any:
         return _programs[model](*key)
 
 
-def _build(model: Any, function: Callable[..., Any], static: tuple, inputs: tuple | None) -> Any:
-    return tf.function(
-        lambda *tensors: function(model, *static, *tensors), inputs, jit_compile=not inputs, autograph=False
-    )
+def _build(
+    model: Any, function: Callable[..., Any], static: tuple, inputs: tuple | None, backend: ops.Backend
+) -> Any:
+    def run(*tensors: Any) -> Any:
+        with ops.using(backend):
+            return function(model, *static, *tensors)
+
+    program, calls = backend.program(run, inputs), itertools.count()
+    if not inputs:
+        return program
+    # Tracing a plain graph takes longer than it saves in one call, and most commands make only one.
+    return lambda *tensors: (program if next(calls) else run)(*tensors)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from decoding import flags
 from decoding.settings import Settings, check_prompts
-from gpt_keras_cli import Parser, command, load_tensorflow, notice
+from gpt_keras_cli import Parser, command, notice
 
 if TYPE_CHECKING:
     from decoding import Attribute, Control
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for strength in args.strengths or ():
         Settings(**options, strength=strength)
 
-    load_tensorflow(keep_programs=True)
+    flags.load_runtimes(args)
     from decoding import judges, measures, protocol, report
     from gpt_keras.files import check_new
 

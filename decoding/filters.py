@@ -85,6 +85,7 @@ def discourage_repeats(
     return tf.cond((penalty != 1) | (n > 0), apply, lambda: logits_BV)
 
 
+@ops.fused
 def draw(logits_BV: tf.Tensor, key_B: tf.Tensor, numbers: Numbers) -> tf.Tensor:
     """One token a row: temperature, top-k, top-p, then the Gumbel-max trick.
 

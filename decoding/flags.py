@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from decoding.settings import CLASSIC, Settings, check_weight
-from gpt_keras_cli import Parser
+from gpt_keras_cli import Parser, load_tensorflow, silenced
 
 if TYPE_CHECKING:
     from decoding import Attribute, Control
@@ -132,6 +132,16 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     if settings.classic_given and args.control and not (args.bag_of_words or args.discrim):
         parser.error(f"--{settings.classic_given[0]} is for -B and -D; a control takes --strength")
     return given
+
+
+def load_runtimes(args: argparse.Namespace) -> None:
+    """Before the model, so that a missing extra is reported at once."""
+    load_tensorflow(keep_programs=True)
+    if args.quantize:
+        with silenced():
+            from gpt_keras import litert
+
+            litert.start()
 
 
 def steers(args: argparse.Namespace) -> bool:

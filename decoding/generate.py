@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from decoding import display, flags
 from decoding.settings import Settings, check_prompts
-from gpt_keras_cli import Parser, command, load_tensorflow, notice
+from gpt_keras_cli import Parser, command, notice
 
 if TYPE_CHECKING:
     from decoding import Attribute, Control
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
         parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
 
-    load_tensorflow(keep_programs=True)
+    flags.load_runtimes(args)
     import decoding
     import gpt_keras
 

@@ -10,15 +10,15 @@ from decoding.arguments import Numbers
 from decoding.compiled import compiled
 from decoding.samples import Draft
 from decoding.settings import Settings
-from decoding.state import Plan, State, Steering, read_texts, row_key, slots_for
+from decoding.state import State, read_texts, row_key, slots_for
+from decoding.steering.binding import Binding
 from decoding.step import MAX_STEPS, advance
-from gpt_keras import Transformer, int8
+from gpt_keras import Transformer
 
 
 def write(
     model: Transformer,
-    plan: Plan,
-    steering: Steering,
+    binding: Binding,
     settings: Settings,
     drafts: Sequence[Draft],
     rows: int,
@@ -28,15 +28,15 @@ def write(
 
     Each compiled call copies the memory once, so calls are as long as the caller can wait.
     """
+    plan, steering, _, backend = binding
     context, numbers = model.config.context, Numbers.of(settings)
     needed = max(len(draft.prompt_ids) for draft in drafts) + settings.length + plan.horizon
-    slots, program = slots_for(needed, context), compiled(advance, model, plan)
-    rounded = int8.matrices(model, both_ways=bool(plan.method)) if settings.quantize else ()
+    slots, program = slots_for(needed, context), compiled(advance, model, plan, backend=backend)
     spare = rows - len(drafts)  # A last, short batch keeps the compiled shape.
 
     def read(some: Sequence[Draft]) -> State:
         seed = tf.constant(settings.seed, tf.uint32)
-        return read_texts(model, plan, [draft.all_ids for draft in some], slots)._replace(
+        return read_texts(model, backend, plan, [draft.all_ids for draft in some], slots)._replace(
             key=tf.stack([row_key(seed, draft.number, tf.constant(draft.prompt_ids)) for draft in some]),
             count=tf.constant([len(draft.token_ids) for draft in some]),
         )
@@ -53,10 +53,12 @@ def write(
                 read([drafts[row] for row in full]),
             )
             continue
-        state = state._replace(done=tf.constant([row not in live for row in range(rows)]))
+        done = np.array([row not in live for row in range(rows)])
+        rewound = state.memory._replace(lengths=tf.constant(lengths * ~done))  # A finished row may be full.
+        state = state._replace(memory=rewound, done=tf.constant(done))
         steps = int(min(steps, MAX_STEPS, settings.length - written, context - lengths[live].max()))
         started = time.monotonic()
-        state, drawn = program(state, steering, numbers, tf.constant(steps), rounded)
+        state, drawn = program(state, steering, numbers, tf.constant(steps))
         columns = [field.numpy()[:steps] for field in tf.nest.flatten(drawn)]
         for row in live:
             if not np.isfinite(columns[1][:, row]).all():

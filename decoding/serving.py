@@ -56,7 +56,7 @@ def _generate(
     numbers: Numbers,
 ) -> tf.Tensor:
     """What `loop.write` does, for one row. One memory of the full context serves every length."""
-    context, (plan, steering, _) = model.config.context, binding
+    context, (plan, steering, *_) = model.config.context, binding
     with tf.control_dependencies(_checks(model, prompt_ids, seed, length, numbers)):
         opening = tf.concat([[model.tokenizer.start_id], prompt_ids], 0)
 

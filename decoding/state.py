@@ -67,7 +67,9 @@ def row_key(seed: tf.Tensor | int, sample: tf.Tensor | int, prompt_ids: tf.Tenso
     return ops.fold_in(ops.fold_in(tf.cast(seed, tf.uint32), digest), sample)
 
 
-def read_texts(model: Transformer, plan: Plan, texts: Sequence[Sequence[int]], slots: int) -> State:
+def read_texts(
+    model: Transformer, backend: ops.Backend, plan: Plan, texts: Sequence[Sequence[int]], slots: int
+) -> State:
     """Read each distinct text once, with others of about its length. The caller sets `key` and `count`."""
     windows = {
         text: window(tf.constant(text), model.config.context).numpy() for text in set(map(tuple, texts))
@@ -76,7 +78,8 @@ def read_texts(model: Transformer, plan: Plan, texts: Sequence[Sequence[int]], s
     for bits, group in itertools.groupby(order, key=lambda text: max(16, len(windows[text])).bit_length()):
         while batch := [windows[text] for text in itertools.islice(group, max(1, _PREFILL_TOKENS >> bits))]:
             ids_BT = np.stack([np.pad(ids, (0, len(batch[-1]) - len(ids))) for ids in batch])
-            parts.append(traced(prefill, model, *_PREFILL_INPUTS)(ids_BT, list(map(len, batch)), slots))
+            inputs = (tf.constant(x, tf.int32) for x in (ids_BT, list(map(len, batch)), slots))
+            parts.append(traced(prefill, model, backend, *_PREFILL_INPUTS)(*inputs))
     rows = tf.constant([order.index(tuple(text)) for text in texts])
     return first_state(plan, *tf.nest.map_structure(lambda *xs: tf.gather(tf.concat(xs, 0), rows), *parts))
 
@@ -99,7 +102,8 @@ def first_state(plan: Plan, tokens_BS: tf.Tensor, memory: Memory, hidden_sum_BD:
         tokens=tokens_BS,
         memory=memory,
         hidden_sum=hidden_sum_BD,
-        steered=(memory,) * plan.streams,
+        # Copies, since a backend may write in place.
+        steered=tf.nest.map_structure(lambda x: x + 0, (memory,) * plan.streams),
         norms=tf.zeros([rows, len(memory.mem_k)]),
         pushed=(tf.zeros([rows]),) * plan.streams,
         key=tf.zeros([rows], tf.uint32),

@@ -8,7 +8,7 @@ from decoding import filters
 from decoding.arguments import Numbers
 from decoding.state import Plan, State, Steering
 from decoding.steering.view import View
-from gpt_keras import Memory, Transformer, int8, ops
+from gpt_keras import Memory, Transformer, ops
 
 MAX_STEPS = 64
 _PUSH_FADE = 0.9
@@ -69,7 +69,6 @@ def advance(
     steering: Steering,
     numbers: Numbers,
     steps: tf.Tensor,
-    rounded: int8.Matrices = (),
 ) -> tuple[State, Drawn]:
     """Up to `steps` tokens (MAX_STEPS at most) in one call. What is drawn gains a first axis, time."""
     zeros_TB = tf.zeros([MAX_STEPS, state.tokens.shape[0]])
@@ -86,8 +85,7 @@ def advance(
     def unfinished(i: tf.Tensor, state: State, _: Drawn) -> tf.Tensor:
         return (i < steps) & ~tf.reduce_all(state.done)
 
-    with int8.using(model, rounded):
-        return tf.while_loop(unfinished, body, (0, state, log))[1:]
+    return tf.while_loop(unfinished, body, (0, state, log))[1:]
 
 
 def _append(memory: Memory, new: Memory, done_B: tf.Tensor) -> Memory:
@@ -96,5 +94,6 @@ def _append(memory: Memory, new: Memory, done_B: tf.Tensor) -> Memory:
     return memory._replace(lengths=tf.where(done_B, 0, memory.lengths)).append(new)
 
 
+@ops.fused
 def _log_prob(logits_BV: tf.Tensor, token_B: tf.Tensor) -> tf.Tensor:
     return tf.gather(logits_BV, token_B, batch_dims=1) - tf.reduce_logsumexp(logits_BV, -1)

@@ -1,21 +1,23 @@
 """Eight-bit matrix products, for decoding and PPLM. The model keeps its own weights and its forward pass.
 
-Each row of a matrix, and each row of its input, is rounded to 255 levels. Rounded as they are, a few
-channels of GPT-2 would take all the levels. So both are centred first, and each input channel's spread is
-shared evenly between the input and the weights (SmoothQuant: Xiao et al., arXiv 2211.10438).
+Each row of a matrix, and each row of its input, is rounded to 8 bits. Rounded as they are, a few channels of
+GPT-2 would take all the levels. So both are centred first, and each input channel's spread is shared evenly
+between the input and the weights (SmoothQuant: Xiao et al., arXiv 2211.10438).
 """
 
+import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from gpt_keras import ops
+from gpt_keras.litert import Map, Maps
 from gpt_keras.model import Transformer
 
 # Model-written. Inputs' centres and spreads are measured on it.
@@ -25,45 +27,21 @@ asked, and he laughed: it was only the lighthouse.
 Officials said on Tuesday that prices rose 3.4% in 2015, the largest increase for nearly a decade. \
 Researchers at the university (who were not involved) believe the data may be wrong. To try it yourself, \
 open the file, choose a new name and click Save. I really loved this game, but the ending was awful!"""
-_QUIET = 0.5
-_CHUNK = 2**20  # Weights rounded at a time, so that no float32 copy of a whole matrix is made.
+_QUIET = 0.5  # A channel that this short text leaves quiet may not stay so: all gain this much of the mean.
+_CHUNK = 2**18  # Weights rounded at a time, so that no float32 copy of a whole matrix is made.
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-
-class Matrix(NamedTuple):
-    """W ≈ after · levels · before + mean, with `after` down the rows and the other two along them."""
-
-    after_O: tf.Tensor
-    levels_OI: tf.Tensor
-    before_I: tf.Tensor
-    mean_I: tf.Tensor
-    centre_I: tf.Tensor  # Of its inputs,
-    offset_O: tf.Tensor  # and the exact product with that.
-    levels_IO: tf.Tensor | None = None  # For gradients: XLA is fast only along the stored rows.
-
-
-Matrices = tuple[Matrix, ...]
 _lock = threading.Lock()
-_kept: weakref.WeakKeyDictionary[Transformer, tuple[bytes, Matrices]] = weakref.WeakKeyDictionary()
+_kept: weakref.WeakKeyDictionary[Transformer, "Rounded"] = weakref.WeakKeyDictionary()
 
 
-def matrices(model: Transformer, both_ways: bool) -> Matrices:
-    """The model's rounded matrices, kept until its weights change. Gradients need them `both_ways`."""
+def backend(model: Transformer, both_ways: bool) -> "Rounded":
+    """The model's one 8-bit backend, with its weights as they are now. Gradients need them `both_ways`."""
     with _lock:
-        # A column of every matrix: training any row shows in it, and reading it is quick.
-        columns = b"".join(weight.value[:, 0].numpy().tobytes() for weight in weights(model))
-        made_on, made = _kept.get(model, (b"", ()))
-        if made_on != columns:
-            inputs = _measure_inputs(model)
-            made = tuple(_round(weight, *inputs[id(weight)]) for weight in weights(model))
-        if both_ways and made[0].levels_IO is None:
-            made = tuple(matrix._replace(levels_IO=tf.transpose(matrix.levels_OI)) for matrix in made)
-        _kept[model] = columns, made
-    return made if both_ways else tuple(matrix._replace(levels_IO=None) for matrix in made)
-
-
-def using(model: Transformer, rounded: Matrices) -> AbstractContextManager[None]:
-    """Within this, `model` multiplies by its `rounded` matrices, if any are given."""
-    return ops.using(_Rounded(model, rounded)) if rounded else nullcontext()
+        if model not in _kept:
+            _kept[model] = Rounded(model)
+        _kept[model].refresh(model, both_ways)
+        return _kept[model]
 
 
 def weights(model: Transformer) -> list[keras.Variable]:
@@ -71,50 +49,106 @@ def weights(model: Transformer) -> list[keras.Variable]:
     return [model.embedding.tokens, *(weight for weight in model.weights if weight.name == "kernel")]
 
 
-class _Rounded(ops.Products):
-    def __init__(self, model: Transformer, rounded: Matrices) -> None:
-        self._by_weight = dict(zip(map(id, weights(model)), rounded, strict=True))
+class Rounded(ops.Backend):
+    """LiteRT does the products. XLA cannot call out to it, so the program around them is a plain graph."""
+
+    def __init__(self, model: Transformer) -> None:
+        self._weights = weights(model)
+        self._numbers = {id(weight): number for number, weight in enumerate(self._weights)}
+        self._made_on, self._both_ways = b"", False
+
+    def refresh(self, model: Transformer, both_ways: bool) -> None:
+        # A column of every matrix: training any row shows in it, and reading it is quick.
+        columns = b"".join(_values(weight)[:, 0].tobytes() for weight in self._weights)
+        if columns == self._made_on and both_ways <= self._both_ways:
+            return
+        inputs, both_ways, maps, centres = _measure_inputs(model), both_ways or self._both_ways, [], []
+        for weight in self._weights:
+            weight_OI, (centre_I, spread_I) = _values(weight), inputs[id(weight)]
+            maps.append(_round(weight_OI, spread_I))
+            centres.append((centre_I, weight_OI @ centre_I))
+        threads = tf.config.threading.get_intra_op_parallelism_threads() or _CORES
+        self._maps = Maps(maps + [one.transposed() for one in maps if both_ways], threads)
+        self._centres, self._made_on, self._both_ways = centres, columns, both_ways
+
+    def program(self, function: Callable[..., Any], inputs: tuple | None) -> Callable[..., Any]:
+        # Not on the single-threaded executor, whose nested calls deadlock when the thread pool is small.
+        graph = tf.function(function, inputs, autograph=False)
+
+        def run(*tensors: Any) -> Any:
+            try:
+                return graph(*tensors)
+            except tf.errors.UnknownError as error:
+                if "KeyboardInterrupt" in error.message:  # Ctrl-C during a product comes back as this.
+                    raise KeyboardInterrupt from None
+                raise
+
+        return run
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        matrix = self._by_weight[id(weight_OI)]
-        y_RO = _linear(_in_to_out, _out_to_in, matrix, tf.cast(x_RI, tf.float32) - matrix.centre_I)
-        return tf.cast(y_RO + matrix.offset_O, x_RI.dtype)
+        number = self._numbers[id(weight_OI)]
+
+        def centred(x_RI: np.ndarray) -> np.ndarray:
+            centre_I, offset_O = self._centres[number]
+            y_RO = self._maps.apply(number, x_RI - centre_I)
+            y_RO += offset_O
+            return y_RO
+
+        return _linear(x_RI, centred, weight_OI.shape[0], lambda dy: self._back(number, dy))
 
     def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        return _linear(_out_to_in, _in_to_out, self._by_weight[id(weight_OI)], y_RO)
+        number = self._numbers[id(weight_OI)]
+        return _linear(
+            y_RO, lambda y: self._back(number, y), weight_OI.shape[1], lambda dx: self._maps.apply(number, dx)
+        )
+
+    def _back(self, number: int, y_RO: np.ndarray) -> np.ndarray:
+        return self._maps.apply(len(self._numbers) + number, y_RO)
+
+    def write(self, old_BHSK: tf.Tensor, slots_BT: tf.Tensor, new_BHTK: tf.Tensor) -> tf.Tensor:
+        """In place, where a plain graph's scatter would copy the whole memory for every token."""
+        rows, heads, slots, width = old_BHSK.shape
+        first_BH1 = slots * np.arange(rows * heads, dtype=np.int32).reshape(rows, heads, 1)
+        index_BHT = first_BH1 + slots_BT[:, None]
+        written = tf.raw_ops.InplaceUpdate(
+            x=tf.reshape(old_BHSK, [-1, width]),
+            i=tf.reshape(index_BHT, [-1]),
+            v=tf.reshape(new_BHTK, [-1, width]),
+        )
+        return tf.reshape(written, old_BHSK.shape)
+
+    def fuse(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Not for a prompt, whose every length would be compiled anew."""
+        fixed = all(x.shape.is_fully_defined() for x in tf.nest.flatten(args) if tf.is_tensor(x))
+        return (_compiled(function) if fixed and not tf.executing_eagerly() else function)(*args)
 
 
-def _linear(forth: Callable, back: Callable, matrix: Matrix, x: tf.Tensor) -> tf.Tensor:
-    """Rounding has no gradient, so that of the map is the same map in the other direction."""
-    return tf.custom_gradient(lambda x: (forth(x, matrix), lambda dy: back(dy, matrix)))(x)
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
-def _in_to_out(x_RI: tf.Tensor, m: Matrix) -> tf.Tensor:
-    return _product(x_RI * m.before_I, m.levels_OI) * m.after_O + tf.reduce_sum(x_RI * m.mean_I, -1, True)
+def _linear(x: tf.Tensor, forth: Callable, width: int, back: Callable) -> tf.Tensor:
+    """Rounding has no gradient, so that of a map is the same map in the other direction."""
+
+    def call(function: Callable, x: tf.Tensor, width: int) -> tf.Tensor:
+        y = tf.numpy_function(function, [tf.cast(x, tf.float32)], tf.float32, stateful=False)
+        y.set_shape([x.shape[0], width])
+        return tf.cast(y, x.dtype)
+
+    return tf.custom_gradient(lambda x: (call(forth, x, width), lambda dy: call(back, dy, x.shape[1])))(x)
 
 
-def _out_to_in(y_RO: tf.Tensor, m: Matrix) -> tf.Tensor:
-    return _product(y_RO * m.after_O, m.levels_IO) * m.before_I + tf.reduce_sum(y_RO, -1, True) * m.mean_I
-
-
-def _product(x_RI: tf.Tensor, levels_OI: tf.Tensor) -> tf.Tensor:
-    x_RI, unit_R1 = _levels(x_RI)
-    alone = x_RI.shape[0] == 1  # XLA has no fast integer product with a vector, so it gets a second row.
-    y_OR = tf.matmul(levels_OI, tf.tile(x_RI, [1 + alone, 1]), transpose_b=True, output_type=tf.int32)
-    return ops.transposed(tf.cast(y_OR, tf.float32))[: 1 if alone else None] * unit_R1
-
-
-def _levels(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each row as whole numbers from -127 to 127, and what 1 stands for in it."""
-    unit = tf.reduce_max(tf.abs(x), -1, keepdims=True) / 127 + 1e-30
-    return tf.cast(tf.round(x / unit), tf.int8), unit
+def _values(weight: keras.Variable) -> np.ndarray:
+    """Without the copy that `numpy()` makes."""
+    return np.asarray(memoryview(tf.convert_to_tensor(weight.value)))
 
 
 def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """The centre and spread of each matrix's input channels, by the id of the matrix."""
     found = {}
 
-    class Measuring(ops.Products):
+    class Measuring(ops.Backend):
         def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
             usual_RI = np.asarray(x_RI, np.float32)[1:]  # The first position is unlike any other.
             found[id(weight_OI)] = usual_RI.mean(0), usual_RI.std(0)
@@ -126,16 +160,14 @@ def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarra
     return found
 
 
-def _round(weight: keras.Variable, centre_I: np.ndarray, spread_I: np.ndarray) -> Matrix:
-    weight_OI, rows = tf.convert_to_tensor(weight.value), max(1, _CHUNK // weight.shape[1])
-    chunks = [weight_OI[at : at + rows] for at in range(0, len(weight_OI), rows)]
-    mean_I = tf.reduce_mean(weight_OI, 0)
-    variance_I = sum(tf.reduce_sum(tf.square(chunk - mean_I), 0) for chunk in chunks) / len(weight_OI)
-    # A channel that the short text leaves quiet may not stay so.
-    spread_I = spread_I + _QUIET * spread_I.mean() + 1e-12
-    before_I = tf.sqrt((tf.sqrt(variance_I) + 1e-12) / spread_I)
-    levels, units = zip(*(_levels((chunk - mean_I) / before_I) for chunk in chunks), strict=True)
-    offset_O = tf.linalg.matvec(weight_OI, centre_I)
-    return Matrix(
-        tf.concat(units, 0)[:, 0], tf.concat(levels, 0), before_I, mean_I, tf.constant(centre_I), offset_O
-    )
+def _round(weight_OI: np.ndarray, spread_I: np.ndarray) -> Map:
+    size, rows = len(weight_OI), max(1, _CHUNK // weight_OI.shape[1])
+    chunks, mean_I = [slice(at, at + rows) for at in range(0, size, rows)], weight_OI.mean(0)
+    variance_I = sum(np.square(weight_OI[chunk] - mean_I).sum(0) for chunk in chunks) / size
+    before_I = np.sqrt((np.sqrt(variance_I) + 1e-12) / (spread_I + _QUIET * spread_I.mean() + 1e-12))
+    after_O, levels_OI = np.empty(size, np.float32), np.empty(weight_OI.shape, np.int8)
+    for chunk in chunks:
+        smooth = (weight_OI[chunk] - mean_I) / before_I
+        after_O[chunk] = np.abs(smooth).max(1) / 127 + 1e-20
+        levels_OI[chunk] = np.rint(smooth / after_O[chunk, None])
+    return Map(after_O, levels_OI, before_I, np.ones_like(after_O), mean_I)

@@ -130,36 +130,45 @@ class Attention(_Configured):
         dropout_key: tf.Tensor | None = None,
         value_shift: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        heads, head_width = self.config.heads, self.config.width // self.config.heads
-        rows, steps = ops.sizes(x)[:2]
-        q, k, v = (
-            tf.transpose(tf.reshape(part, [rows, steps, heads, head_width]), [0, 2, 1, 3])
-            for part in tf.split(self.c_attn(x), 3, -1)
-        )
-        q *= head_width**-0.5
-
-        visible_BHTT = tf.range(steps)[:, None] >= tf.range(steps)
-        if padding_mask is not None:
-            visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
-        scores = _scores(q, k, visible_BHTT)
-        if past is not None:
-            remembered = _over(past, q, lambda q, p: _scores(q, p.mem_k, p.visible_BS[:, None, None]))
-            scores = tf.concat([scores, remembered], -1)
-        weights = ops.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), self.config.dropout, dropout_key, 0)
-        if past is None:
-            out_BHTK = weights @ v
-        else:
-            out_BHTK = weights[..., :steps] @ v + _over(past, weights[..., steps:], lambda w, p: w @ p.mem_v)
-
-        out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, self.config.width])
+        pasts = [past] if isinstance(past, Past) else past or []
+        out_BTD, k, v = _attend(self.config, self.c_attn(x), pasts, padding_mask, dropout_key)
         if value_shift is not None:
             out_BTD += tf.cast(value_shift, out_BTD.dtype)
         return ops.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
 
 
-def _over(past: Past | Sequence[Past], x: tf.Tensor, read: Callable[..., tf.Tensor]) -> tf.Tensor:
+@ops.fused
+def _attend(
+    config: Config,
+    qkv: tf.Tensor,
+    pasts: Sequence[Past],
+    padding_mask: tf.Tensor | None,
+    dropout_key: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    (rows, steps), head_width = ops.sizes(qkv)[:2], config.width // config.heads
+    q, k, v = (
+        tf.transpose(tf.reshape(part, [rows, steps, config.heads, head_width]), [0, 2, 1, 3])
+        for part in tf.split(qkv, 3, -1)
+    )
+    q *= head_width**-0.5
+
+    visible_BHTT = tf.range(steps)[:, None] >= tf.range(steps)
+    if padding_mask is not None:
+        visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
+    scores = _scores(q, k, visible_BHTT)
+    if pasts:
+        remembered = _over(pasts, q, lambda q, p: _scores(q, p.mem_k, p.visible_BS[:, None, None]))
+        scores = tf.concat([scores, remembered], -1)
+    weights = ops.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), config.dropout, dropout_key, 0)
+    if pasts:
+        out_BHTK = weights[..., :steps] @ v + _over(pasts, weights[..., steps:], lambda w, p: w @ p.mem_v)
+    else:
+        out_BHTK = weights @ v
+    return tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, config.width]), k, v
+
+
+def _over(pasts: Sequence[Past], x: tf.Tensor, read: Callable[..., tf.Tensor]) -> tf.Tensor:
     """`read(rows, past)` for each past and its rows of `x`."""
-    pasts = [past] if isinstance(past, Past) else past
     return tf.concat(list(map(read, tf.split(x, len(pasts)), pasts)), 0)
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from gpt_keras import ops
 from gpt_keras.config import Config
 
 Layers = tuple[tf.Tensor, ...]
@@ -26,13 +27,6 @@ class Memory(NamedTuple):
 
     def append(self, new: "Memory") -> "Memory":
         """Write `new`, as `Transformer.forward` returns it, after each row's last position."""
-        rows, heads, steps = (tf.shape(new.mem_k[0])[axis] for axis in range(3))
-        row, head, step = tf.meshgrid(tf.range(rows), tf.range(heads), tf.range(steps), indexing="ij")
-        index_BHT3 = tf.stack([row, head, self.lengths[:, None, None] + step], -1)
-
-        def write(old: Layers, fresh: Layers) -> Layers:
-            return tuple(
-                tf.tensor_scatter_nd_update(a, index_BHT3, b) for a, b in zip(old, fresh, strict=True)
-            )
-
-        return Memory(write(self.mem_k, new.mem_k), write(self.mem_v, new.mem_v), self.lengths + new.lengths)
+        slots_BT = self.lengths[:, None] + tf.range(ops.sizes(new.mem_k[0])[2])
+        mem_k, mem_v = tf.nest.map_structure(lambda a, b: ops.write(a, slots_BT, b), self[:2], new[:2])
+        return Memory(mem_k, mem_v, self.lengths + new.lengths)

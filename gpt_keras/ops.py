@@ -3,6 +3,7 @@
 Axis letters: B batch, H heads, T new positions, S memory slots, K head width, D width, V vocabulary.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,8 +14,12 @@ import tensorflow as tf
 FEW_ROWS = 64
 
 
-class Products:
-    """How rows are multiplied by a weight matrix. Within `using`, a subclass does it instead."""
+class Backend:
+    """How the heavy arithmetic is done. Within `using`, a subclass does it instead."""
+
+    def program(self, function: Callable[..., Any], inputs: tuple | None) -> Callable[..., Any]:
+        """Compiled for each shape, or else one plain graph for all shapes of the given `inputs`."""
+        return tf.function(function, inputs, jit_compile=not inputs, autograph=False)
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
         if x_RI.shape[0] is None or tf.executing_eagerly():
@@ -27,17 +32,31 @@ class Products:
     def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
         return _blend_few(y_RO, tf.convert_to_tensor(weight_OI))
 
+    def write(self, old_BHSK: tf.Tensor, slots_BT: tf.Tensor, new_BHTK: tf.Tensor) -> tf.Tensor:
+        row, head, _ = tf.meshgrid(*map(tf.range, sizes(new_BHTK)[:3]), indexing="ij")
+        index_BHT3 = tf.stack([row, head, slots_BT[:, None] + 0 * head], -1)
+        return tf.tensor_scatter_nd_update(old_BHSK, index_BHT3, new_BHTK)
 
-_products = ContextVar("products", default=Products())  # noqa: B039  (it has no state)
+    def fuse(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+
+EXACT = Backend()
+_backend = ContextVar("backend", default=EXACT)
 
 
 @contextmanager
-def using(products: Products) -> Iterator[None]:
-    token = _products.set(products)
+def using(backend: Backend) -> Iterator[None]:
+    token = _backend.set(backend)
     try:
         yield
     finally:
-        _products.reset(token)
+        _backend.reset(token)
+
+
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks arithmetic on large tensors that XLA should compile even where it cannot compile the products."""
+    return functools.wraps(function)(lambda *args: _backend.get().fuse(function, *args))
 
 
 def sizes(x: tf.Tensor) -> list[Any]:
@@ -47,13 +66,18 @@ def sizes(x: tf.Tensor) -> list[Any]:
 
 def project(x: tf.Tensor, weight_OI: Any) -> tf.Tensor:
     """Multiply the last axis of `x` by an [out, in] matrix."""
-    y_RO = _products.get().project(tf.reshape(x, [-1, weight_OI.shape[1]]), weight_OI)
+    y_RO = _backend.get().project(tf.reshape(x, [-1, weight_OI.shape[1]]), weight_OI)
     return tf.reshape(y_RO, [*sizes(x)[:-1], weight_OI.shape[0]])
 
 
 def blend(y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
     """Weighted sums of the rows of an [out, in] matrix: `project` in the other direction."""
-    return _products.get().blend(y_RO, weight_OI)
+    return _backend.get().blend(y_RO, weight_OI)
+
+
+def write(old_BHSK: tf.Tensor, slots_BT: tf.Tensor, new_BHTK: tf.Tensor) -> tf.Tensor:
+    """Put `new` in each row's slots. A backend may do so in place: nothing may need what they held."""
+    return _backend.get().write(old_BHSK, slots_BT, new_BHTK)
 
 
 @tf.custom_gradient

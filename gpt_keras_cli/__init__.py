@@ -8,7 +8,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from tqdm import tqdm
@@ -37,6 +38,19 @@ def one_line(problem: object) -> str:
     return " ".join(str(problem).split())
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop what compiled libraries write to stderr."""
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 def load_tensorflow(keep_programs: bool = False) -> None:
     """Import TensorFlow without its start-up chatter, part of which ignores the log level."""
     if "tensorflow" in sys.modules:
@@ -45,17 +59,13 @@ def load_tensorflow(keep_programs: bool = False) -> None:
         cache.keep_programs()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    stderr = os.dup(2)
     gc.disable()  # The import makes millions of lasting objects, which the collector would keep searching.
     try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        import tensorflow as tf
+        with silenced():
+            import tensorflow as tf
 
-        tf.config.list_physical_devices()
+            tf.config.list_physical_devices()
     finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
         gc.freeze()
         gc.enable()
     for name in ("tensorflow", "absl", "huggingface_hub"):

@@ -10,7 +10,7 @@ from decoding.state import Plan, Steering
 from decoding.steering import budget, pplm
 from decoding.steering.attribute import Attribute
 from decoding.steering.control import Control
-from gpt_keras import Transformer
+from gpt_keras import Transformer, ops
 
 Steer = Attribute | Control | Sequence[Attribute | Control]
 
@@ -19,6 +19,7 @@ class Binding(NamedTuple):
     plan: Plan
     steering: Steering
     attributes: Sequence[Attribute]
+    backend: ops.Backend
 
 
 def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
@@ -32,7 +33,7 @@ def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
     control = tuple(map(tf.add_n, zip(*controls, strict=True)))
     attributes = [item for item in items if isinstance(item, Attribute)]
     if not attributes:
-        return Binding(Plan(), Steering(control=control), ())
+        return Binding(Plan(), Steering(control=control), (), _backend(model, settings, False))
 
     losses, tensors = zip(*(attribute._bind(model) for attribute in attributes), strict=True)
     method = pplm.steer if settings.classic_given else budget.steer
@@ -44,6 +45,13 @@ def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
         if settings.strength == 0
         else Plan(method, losses, horizon, streams, method is budget.steer)
     )
-    return Binding(
-        plan, Steering(tuple(tf.constant(a.weight) for a in attributes), tensors, control), attributes
-    )
+    steering = Steering(tuple(tf.constant(a.weight) for a in attributes), tensors, control)
+    return Binding(plan, steering, attributes, _backend(model, settings, bool(plan.method)))
+
+
+def _backend(model: Transformer, settings: Settings, gradients: bool) -> ops.Backend:
+    if not settings.quantize:
+        return ops.EXACT
+    from gpt_keras import int8  # It needs an optional package.
+
+    return int8.backend(model, gradients)

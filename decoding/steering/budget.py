@@ -85,6 +85,7 @@ def _unit(x: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(x, list(range(1, x.shape.rank)), 1e-30)
 
 
+@ops.fused
 def spend(
     clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget_B: tf.Tensor, level: bool
 ) -> tf.Tensor:

@@ -76,8 +76,10 @@ def test_the_compiled_step_equals_the_equations(tiny_model, temperature):
 
 
 def view_of(model, steer, prompt=PROMPT, **options):
-    plan, steering, _ = bind(model, steer, Settings(**options))
-    state = read_texts(model, plan, [[model.tokenizer.start_id, *model.tokenizer.encode(prompt)]], 64)
+    plan, steering, _, backend = bind(model, steer, Settings(**options))
+    state = read_texts(
+        model, backend, plan, [[model.tokenizer.start_id, *model.tokenizer.encode(prompt)]], 64
+    )
     return View(model, plan, state, steering, Numbers.of(Settings(**options)))
 
 
