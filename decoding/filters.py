@@ -96,8 +96,14 @@ def draw(logits_BV: tf.Tensor, key_B: tf.Tensor, numbers: Numbers) -> tf.Tensor:
     def sample() -> tf.Tensor:
         centred_BV = logits_BV - tf.reduce_max(logits_BV, -1, keepdims=True)
         warm_BV = centred_BV / tf.maximum(numbers.temperature, 1e-30)
-        top_BV = tf.cond(numbers.top_k > 0, lambda: keep_top_k(warm_BV, numbers.top_k), lambda: warm_BV)
-        noise_BV = -tf.math.log(-tf.math.log(ops.uniform(key_B[:, None], tf.range(logits_BV.shape[-1]))))
-        return best_in_nucleus(top_BV, top_BV + noise_BV, numbers.top_p)
+        uniform_BV = ops.uniform(key_B[:, None], tf.range(logits_BV.shape[-1]))
+
+        def choose(top_BV: tf.Tensor) -> tf.Tensor:
+            # Inside the branch: fused with the noise's hash, XLA would not vectorise these logarithms.
+            return best_in_nucleus(top_BV, top_BV - tf.math.log(-tf.math.log(uniform_BV)), numbers.top_p)
+
+        return tf.cond(
+            numbers.top_k > 0, lambda: choose(keep_top_k(warm_BV, numbers.top_k)), lambda: choose(warm_BV)
+        )
 
     return tf.cond(numbers.temperature > 0, sample, lambda: _argmax(logits_BV))

@@ -1,6 +1,5 @@
 """Hugging Face checkpoint folders: config.json, safetensors and a tokenizer."""
 
-import itertools
 import json
 import math
 import re
@@ -77,13 +76,10 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
         raise ValueError("it has no model.safetensors (pickled weights can run code, and are not read)")
     if dropout is not None:
         config = replace(config, dropout=dropout)
-    stored = _weights(files)
-    # A weight is copied three times on its way, so the largest is read before the model takes up memory.
-    stored = itertools.chain(list(itertools.islice(stored, 1)), stored)
     model = Transformer(config, read_tokenizer(folder), stddev=0, dtype=dtype)
 
     missing, output = _variables(model), None
-    for key, value in stored:
+    for key, value in _weights(files):
         short = key.removeprefix("transformer.")
         if short == "lm_head.weight":
             output = value
@@ -109,7 +105,7 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
 
 
 def _weights(files: list[Path]) -> Iterator[tuple[str, tf.Tensor]]:
-    """Each stored weight under its name, the largest first."""
+    """Each stored weight under its name, the largest first, since each is copied on its way."""
     found = []
     for file in files:
         with safe_open(file, "numpy") as weights:

@@ -3,11 +3,14 @@
 Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
 """
 
+import math
+import mmap
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from gpt_keras import ops
@@ -26,7 +29,14 @@ class Past(NamedTuple):
 
 
 def _initializer(stddev: float) -> Any:
-    return keras.initializers.RandomNormal(stddev=stddev) if stddev else "zeros"
+    return keras.initializers.RandomNormal(stddev=stddev) if stddev else _untouched_zeros
+
+
+def _untouched_zeros(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
+    """Fresh pages take no time or memory until written, and loaded weights replace these unwritten."""
+    pages = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
+    zeros = np.frombuffer(pages, np.float32).reshape(shape)
+    return tf.cast(tf.experimental.dlpack.from_dlpack(zeros.__dlpack__()), dtype)
 
 
 class _Configured(keras.layers.Layer):
