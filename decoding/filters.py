@@ -54,6 +54,7 @@ def _argmax(x_BV: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reduce_min(tf.where(best_BV, index_V, index_V[-1]), -1), tf.int32)
 
 
+@ops.fused
 def repeats(tokens_BS: tf.Tensor, last_B: tf.Tensor, n: tf.Tensor | int, vocab_size: int) -> tf.Tensor:
     """Which next tokens would complete an n-gram that the text already has: [B, V]."""
     slot_S, back_N = tf.range(tf.shape(tokens_BS)[1]), tf.range(MAX_NGRAM - 1)

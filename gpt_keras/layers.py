@@ -200,12 +200,14 @@ class MLP(_Configured):
 
     def call(self, x: tf.Tensor, dropout_key: tf.Tensor | None = None) -> tf.Tensor:
         x, activation = self.c_fc(x), self.config.activation
-        if activation == "gelu_tanh":  # In float32: the cube overflows float16.
-            y = tf.cast(x, tf.float32)
-            x *= tf.cast(0.5 + 0.5 * tf.tanh(y * (0.7978845608 + 0.0356774081 * y * y)), x.dtype)
-        else:
-            x = keras.activations.get(activation)(x)
+        x = _gelu_tanh(x) if activation == "gelu_tanh" else keras.activations.get(activation)(x)
         return ops.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
+
+
+@ops.fused
+def _gelu_tanh(x: tf.Tensor) -> tf.Tensor:
+    y = tf.cast(x, tf.float32)  # The cube overflows float16.
+    return x * tf.cast(0.5 + 0.5 * tf.tanh(y * (0.7978845608 + 0.0356774081 * y * y)), x.dtype)
 
 
 @register

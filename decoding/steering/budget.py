@@ -57,11 +57,16 @@ def _descend(view: View, grouped: list[list[int]], values: list[Layers]) -> list
     """One normalised step on each stream's values, for the tokens to come, after earlier steps fade."""
     pulls = [_pull(view, group, run) for group, run in zip(grouped, view.beside, strict=True)]
     return tf.nest.map_structure(
-        lambda v, clean, g: clean + _KEEP * (v - clean) - _STEP * _unit(tf.ensure_shape(g, v.shape)),
+        lambda v, clean, g: _stepped(v, clean, tf.ensure_shape(g, v.shape)),
         values,
         [view.state.memory.mem_v] * len(values),
         view.tape.gradient([run.hidden for run in view.beside], values, pulls),
     )
+
+
+@ops.fused
+def _stepped(values: tf.Tensor, clean: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
+    return clean + _KEEP * (values - clean) - _STEP * _unit(gradient)
 
 
 def _pull(view: View, group: list[int], run: Pass) -> tf.Tensor:

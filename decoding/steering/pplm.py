@@ -9,6 +9,7 @@ from decoding.arguments import Numbers
 from decoding.steering.topic import bag_loss
 from decoding.steering.view import Steered, Stream, View, gradient_scale
 from gpt_keras import Memory, ops
+from gpt_keras.memory import Layers
 
 
 def steer(view: View) -> Steered:
@@ -24,14 +25,8 @@ def steer(view: View) -> Steered:
             tape.watch(memory[:2])
             loss_B = objective(view, memory, numbers.kl_scale) * gradient_scale(view.model)
         grads = tape.gradient(loss_B, memory[:2], unconnected_gradients="zero")
-        grads = tf.nest.map_structure(lambda g: g * window_B1S1, grads)
-        squares_2LB = tf.nest.map_structure(lambda g: tf.reduce_sum(g * g, [1, 2, 3]), grads)
-        current_BL = tf.transpose(tf.sqrt(tf.reduce_sum(squares_2LB, 0)))  # Keys and values together.
-        norms_BL = tf.maximum(current_BL + 1e-15, norms_BL if bags_only else 0.0)
-        rate_BL = stepsize_B1 / tf.maximum(norms_BL**numbers.gamma, 1e-30)
-        rates = (tuple(tf.unstack(rate_BL[..., None, None, None], axis=1)),) * 2
-        mem_k, mem_v = tf.nest.map_structure(lambda x, rate, g: x - rate * g, memory[:2], rates, grads)
-        return i + 1, Memory(mem_k, mem_v, memory.lengths), norms_BL
+        least_BL = norms_BL if bags_only else tf.zeros_like(norms_BL)
+        return i + 1, *_descend(memory, grads, window_B1S1, least_BL, stepsize_B1, numbers.gamma)
 
     iterations = tf.where(tf.reduce_any(stepsize_B1 > 0), numbers.num_iterations, 0)
     _, memory, norms_BL = tf.while_loop(
@@ -43,6 +38,26 @@ def steer(view: View) -> Steered:
     temperature = tf.where(numbers.temperature > 0, numbers.temperature, 1.0)
     logits_BV = gm * steered.logits + (1 - gm) * temperature * view.clean.logits
     return Steered(logits_BV, (Stream(logits_BV, memory, steered.new),), norms_BL)
+
+
+@ops.fused
+def _descend(
+    memory: Memory,
+    grads: tuple[Layers, Layers],
+    window_B1S1: tf.Tensor,
+    least_BL: tf.Tensor,
+    stepsize_B1: tf.Tensor,
+    gamma: tf.Tensor,
+) -> tuple[Memory, tf.Tensor]:
+    """The memory after one step, and each layer's gradient norm, which is taken to be `least` or more."""
+    grads = tf.nest.map_structure(lambda g: g * window_B1S1, grads)
+    squares_2LB = tf.nest.map_structure(lambda g: tf.reduce_sum(g * g, [1, 2, 3]), grads)
+    current_BL = tf.transpose(tf.sqrt(tf.reduce_sum(squares_2LB, 0)))  # Keys and values together.
+    norms_BL = tf.maximum(current_BL + 1e-15, least_BL)
+    rate_BL = stepsize_B1 / tf.maximum(norms_BL**gamma, 1e-30)
+    rates = (tuple(tf.unstack(rate_BL[..., None, None, None], axis=1)),) * 2
+    mem_k, mem_v = tf.nest.map_structure(lambda x, rate, g: x - rate * g, memory[:2], rates, grads)
+    return Memory(mem_k, mem_v, memory.lengths), norms_BL
 
 
 def objective(view: View, memory: Memory, kl_scale: tf.Tensor) -> tf.Tensor:
