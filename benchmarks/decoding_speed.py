@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks import llama
 from benchmarks.engines import ENGINES, Job, Worker
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
-from gpt_keras_cli import load_tensorflow
+from gpt_keras_common.commands import load_tensorflow
 
 PROMPT, LENGTH = "The potato", 50
 DECODERS: dict[str, dict[str, Any]] = {"greedy": {"greedy": True}, "top-p 0.9": {"top_p": 0.9}}
@@ -38,7 +38,7 @@ _ENOUGH_SECONDS = 20  # Work that has taken this long is not repeated again.
 
 class Bench:
     def __init__(self, args: argparse.Namespace, work: Path) -> None:
-        from gpt_keras import pretrained
+        from gpt_keras.formats import pretrained
 
         self.args, self.work = args, work
         self.checkpoint = pretrained._locate(args.model).resolve()

@@ -30,7 +30,7 @@ Engine = Iterator[Callable[[Job], int] | None]
 
 
 def ours(checkpoint: Path, work: Path, int8: bool) -> Engine:
-    from gpt_keras_cli import load_tensorflow
+    from gpt_keras_common.commands import load_tensorflow
 
     load_tensorflow(keep_programs=True)
     import decoding

@@ -2,12 +2,14 @@
 
 import tensorflow as tf
 
-from decoding.compiled import compiled
-from gpt_keras import Transformer, int8, ops
+from decoding.engine.programs import compiled
+from gpt_keras import Transformer, ops
+from gpt_keras.backends import int8
+from gpt_keras.backends.xla import EXACT
 
 
 def weight_passes(model: Transformer, rows: int, passes: int, rounded: bool) -> int:
-    backend = int8.backend(model, both_ways=False) if rounded else ops.EXACT
+    backend = int8.backend(model, both_ways=False) if rounded else EXACT
     return int(compiled(_passes, model, backend=backend)(tf.ones([rows, 1]), tf.constant(passes))[0])
 
 

@@ -7,15 +7,17 @@ from pathlib import Path
 import tensorflow as tf
 
 import gpt_keras
-from gpt_keras import int8, ops
-from gpt_keras.text import read_text
-from training.scoring import summed_loss
+from gpt_keras.backends import int8
+from gpt_keras.backends.active import using
+from gpt_keras.backends.xla import EXACT, Backend
+from gpt_keras_common.text import read_text
+from training.run.scoring import summed_loss
 
 _TOKENS = 512
 
 
-def perplexity(model: gpt_keras.Transformer, passages: list[tf.Tensor], backend: ops.Backend) -> float:
-    with ops.using(backend):
+def perplexity(model: gpt_keras.Transformer, passages: list[tf.Tensor], backend: Backend) -> float:
+    with using(backend):
         total = sum(summed_loss(model, ids[:, :-1], ids[:, 1:], tf.ones(1)) for ids in passages)
     return math.exp(total / sum(ids.shape[1] - 1 for ids in passages))
 
@@ -31,7 +33,7 @@ def main() -> None:
         words = read_text(path, 2**26).split()
         ids = model.tokenizer.encode(" ".join(words[len(words) // 2 :][:_TOKENS]))
         passages.append(tf.constant([[model.tokenizer.start_id, *ids][:_TOKENS]]))
-    exact, rounded = (perplexity(model, passages, way) for way in (ops.EXACT, int8.backend(model, False)))
+    exact, rounded = (perplexity(model, passages, way) for way in (EXACT, int8.backend(model, False)))
     print(f"{exact:.2f} in float32, {rounded:.2f} in 8 bits ({rounded / exact - 1:+.1%})")
 
 

@@ -8,7 +8,7 @@ import csv
 from pathlib import Path
 
 from training import finetune
-from training.history import Record, draw_curves
+from training.run.history import Record, draw_curves
 
 RUNS = (("sgd", "stlr"), ("adamw", "stlr"), ("sgd", "constant"))
 FLAGS = "--model openai-gpt --steps 48 --validate_every 12 --validation_tokens 2048 --sample_length 0"

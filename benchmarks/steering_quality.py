@@ -17,24 +17,15 @@ import tensorflow as tf
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
-from decoding import (
-    Attribute,
-    Classifier,
-    Control,
-    Sample,
-    Step,
-    Topic,
-    batching,
-    generate_samples,
-    protocol,
-    report,
-)
-from decoding.measures import Estimate, Judged, measure
+from decoding import Attribute, Classifier, Control, Sample, Step, Topic, generate_samples
+from decoding.engine import batching
+from decoding.engine.state import Plan, Steering
+from decoding.evaluation import protocol, report
+from decoding.evaluation.measures import Estimate, Judged, measure
 from decoding.settings import Settings
-from decoding.state import Plan, Steering
 from decoding.steering.binding import bind
 from decoding.steering.view import Steered, View
-from gpt_keras.files import atomic_write
+from gpt_keras_common.files import atomic_write
 from training.control import train_control
 
 TASKS = ("topic", "positive", "negative")

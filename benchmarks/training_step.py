@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from training.settings import Settings
+from training.run.run_settings import Settings
 
 _WARM_UP_STEPS = 2
 _LOWEST_VOCABULARY = 256
@@ -25,7 +25,7 @@ def keras_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]
     import tensorflow as tf
 
     import gpt_keras
-    from training.step import Stepper
+    from training.run.step import Stepper
 
     model = gpt_keras.load(settings.model, dropout=settings.dropout)
     stepper = Stepper(model, settings, tf.distribute.get_strategy())

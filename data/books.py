@@ -14,7 +14,7 @@ from typing import IO
 
 from data.gutenberg import strip_boilerplate
 from data.paragraphs import unwrap
-from gpt_keras.text import decode_text
+from gpt_keras_common.text import decode_text
 
 MAX_FILE_BYTES = 100 * 10**6  # one file, unpacked: it is cleaned in memory
 MAX_ARCHIVE_BYTES = 20 * 10**9  # one .zip, unpacked

@@ -13,11 +13,11 @@ import numpy as np
 from filelock import FileLock
 
 from data.books import Book, list_files, read_books
-from data.folders import read_manifest, write_manifest
 from data.paragraphs import split_paragraphs
-from gpt_keras.files import atomic_folder, check_new
 from gpt_keras.tokenizers import Tokenizer
-from gpt_keras_cli.cache import cache_dir
+from gpt_keras_common.cache import cache_dir
+from gpt_keras_common.files import atomic_folder, check_new
+from gpt_keras_common.folders import read_manifest, write_manifest
 
 _VERSION = 1
 _CLEANING = 1  # Raise when cleaning gives other text, so that cached corpora are made afresh.

@@ -10,8 +10,8 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from data.books import MAX_FILE_BYTES
-from gpt_keras.files import atomic_write
-from gpt_keras_cli.cache import cache_dir
+from gpt_keras_common.cache import cache_dir
+from gpt_keras_common.files import atomic_write
 
 SAMPLE = Path(__file__).with_name("sample.txt")
 # Alice in Wonderland, The Time Machine, The Wizard of Oz, Frankenstein, Treasure Island, Pride and Prejudice.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from gpt_keras_cli import Parser, command, load_tensorflow
+from gpt_keras_common.commands import Parser, command, load_tensorflow
 
 
 @command
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--books", nargs="+", type=int, default=[], metavar="N", help="Gutenberg book numbers"
     )
-    parser.add_argument("--model", default="gpt2", help="the model whose tokenizer to use (default: gpt2)")
+    parser.add_model("the model whose tokenizer to use")
     result = parser.add_mutually_exclusive_group(required=True)
     result.add_argument("--out", type=Path, metavar="DIR", help="a new folder for the corpus")
     result.add_argument("--show", action="store_true", help="print the cleaned text instead")
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from data.books import list_files, read_books
     from data.corpus import read_corpus, write_corpus
     from data.download import download_books
-    from gpt_keras.pretrained import load_tokenizer
+    from gpt_keras.formats.pretrained import load_tokenizer
 
     files = list_files(args.paths) + download_books(args.books)
     if args.show:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpt_keras.text import class_name, decode_text
+from gpt_keras_common.text import class_name, decode_text
 
 MAX_BYTES = 200 * 2**20
 MAX_CLASSES = 100

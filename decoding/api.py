@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from decoding import batching, loop
+from decoding.engine import batching, host_loop
 from decoding.samples import Sample
 from decoding.settings import Settings, check_prompts
 from decoding.steering.binding import Steer, bind
@@ -26,7 +26,7 @@ def stream_text(model: Transformer, prompt: str = "", *, steer: Steer = (), **op
 
     def pieces() -> Iterator[str]:
         draft, sent = next(batching.new_drafts(model, [prompt], settings, 1)), 0
-        for _ in loop.write(model, binding, settings, [draft], 1, _STREAM_PAUSE):
+        for _ in host_loop.write(model, binding, settings, [draft], 1, _STREAM_PAUSE):
             if piece := draft.settled[sent:]:
                 sent += len(piece)
                 yield piece

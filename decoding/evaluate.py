@@ -9,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from decoding import flags
 from decoding.settings import Settings, check_prompts
-from gpt_keras_cli import Parser, command, notice
+from decoding.terminal import flags
+from gpt_keras_common.commands import Parser, command, notice
 
 if TYPE_CHECKING:
     from decoding import Attribute, Control
@@ -55,8 +55,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         Settings(**options, strength=strength)
 
     flags.load_runtimes(args)
-    from decoding import judges, measures, protocol, report
-    from gpt_keras.files import check_new
+    from decoding.evaluation import judges, measures, protocol, report
+    from gpt_keras_common.files import check_new
 
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
     check_new(out)
@@ -105,7 +105,8 @@ def _targets(
     args: argparse.Namespace, steer: "Sequence[Attribute | Control]"
 ) -> tuple[tuple[str, ...], bool | None]:
     """What the judges look for: the topics, and whether the text should be positive."""
-    from decoding import Classifier, protocol
+    from decoding import Classifier
+    from decoding.evaluation import protocol
 
     def names(given: Sequence[str]) -> list[str]:
         return [Path(name).stem.lower().replace("_", " ") for name, w in flags.weighted_names(given) if w > 0]

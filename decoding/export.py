@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from decoding import flags
-from gpt_keras_cli import Parser, command, load_tensorflow
+from decoding.terminal import flags
+from gpt_keras_common.commands import Parser, command, load_tensorflow
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser("decoding.export", __doc__)
-    flags.add_model(parser)
+    parser.add_model()
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument(
         "--format", choices=("saved_model", "hf"), default="saved_model", help="default: %(default)s"
@@ -23,9 +23,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     load_tensorflow()
     import gpt_keras
-    from decoding.serving import write_saved_model
-    from gpt_keras.checkpoint import write_checkpoint
-    from gpt_keras.files import atomic_folder, check_new
+    from decoding.engine.saved_model import write_saved_model
+    from gpt_keras.formats.hugging_face import write_checkpoint
+    from gpt_keras_common.files import atomic_folder, check_new
 
     check_new(args.out)
     steer = flags.steering(args)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from decoding import display, flags
 from decoding.settings import Settings, check_prompts
-from gpt_keras_cli import Parser, command, notice
+from decoding.terminal import display, flags
+from gpt_keras_common.commands import Parser, command, notice
 
 if TYPE_CHECKING:
     from decoding import Attribute, Control
@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         notice(f"seed {settings.seed}")
 
     if args.interactive:
-        from decoding.interactive import Desk
+        from decoding.terminal.interactive import Desk
 
         Desk(model, prompts[0], steer, options).run()
     elif args.json:

@@ -2,10 +2,10 @@
 
 from gpt_keras import adapters  # noqa: F401  (registers the stored heads and controls)
 from gpt_keras.config import Config
+from gpt_keras.formats.pretrained import load
 from gpt_keras.layers import MLP, Attention, Block, Conv1D, EmbeddingLayer, Norm
 from gpt_keras.memory import Memory
 from gpt_keras.model import Transformer
-from gpt_keras.pretrained import load
 from gpt_keras.schedules import STLR
 
 __all__ = [

@@ -8,10 +8,10 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from gpt_keras import stored
-from gpt_keras.files import atomic_write
+from gpt_keras.formats import keras_file
 from gpt_keras.layers import register
 from gpt_keras.model import Transformer
+from gpt_keras_common.files import atomic_write
 
 FORMAT_VERSION = 1
 
@@ -21,8 +21,8 @@ class Adapter(keras.Model):
 
     def __init__(self, origin: dict[str, str], made_on: str, format_version: int = FORMAT_VERSION) -> None:
         super().__init__(dtype="float32")
-        stored.check_version(stored.KINDS[type(self).__name__], format_version, FORMAT_VERSION)
-        self.origin, self.made_on = stored.Origin(**origin), made_on
+        keras_file.check_version(keras_file.KINDS[type(self).__name__], format_version, FORMAT_VERSION)
+        self.origin, self.made_on = keras_file.Origin(**origin), made_on
         self.built = True
 
     @classmethod
@@ -31,9 +31,9 @@ class Adapter(keras.Model):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        with stored.reading(path):
-            adapter = cls(**stored.read_config(path, cls.__name__))
-            stored.load_weights(adapter, path)
+        with keras_file.reading(path):
+            adapter = cls(**keras_file.read_config(path, cls.__name__))
+            keras_file.load_weights(adapter, path)
         return adapter
 
     def write(self, path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""The layers of GPT (Radford et al., 2018) and GPT-2 (2019). Axis letters are as in `ops`.
+"""The layers of GPT (Radford et al., 2018) and GPT-2 (2019). Axis letters are as in `shapes`.
 
 Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
 """
@@ -13,8 +13,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras import ops
+from gpt_keras import ops, randomness
 from gpt_keras.config import Config
+from gpt_keras.shapes import sizes
 
 register = keras.saving.register_keras_serializable(package="gpt_keras")
 Shape = tuple[int | None, ...]
@@ -144,7 +145,7 @@ class Attention(_Configured):
         out_BTD, k, v = _attend(self.config, self.c_attn(x), pasts, padding_mask, dropout_key)
         if value_shift is not None:
             out_BTD += tf.cast(value_shift, out_BTD.dtype)
-        return ops.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
+        return randomness.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
 
 
 @ops.fused
@@ -155,7 +156,7 @@ def _attend(
     padding_mask: tf.Tensor | None,
     dropout_key: tf.Tensor | None,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    (rows, steps), head_width = ops.sizes(qkv)[:2], config.width // config.heads
+    (rows, steps), head_width = sizes(qkv)[:2], config.width // config.heads
     q, k, v = (
         tf.transpose(tf.reshape(part, [rows, steps, config.heads, head_width]), [0, 2, 1, 3])
         for part in tf.split(qkv, 3, -1)
@@ -169,7 +170,7 @@ def _attend(
     if pasts:
         remembered = _over(pasts, q, lambda q, p: _scores(q, p.mem_k, p.visible_BS[:, None, None]))
         scores = tf.concat([scores, remembered], -1)
-    weights = ops.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), config.dropout, dropout_key, 0)
+    weights = randomness.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), config.dropout, dropout_key, 0)
     if pasts:
         out_BHTK = weights[..., :steps] @ v + _over(pasts, weights[..., steps:], lambda w, p: w @ p.mem_v)
     else:
@@ -201,7 +202,7 @@ class MLP(_Configured):
     def call(self, x: tf.Tensor, dropout_key: tf.Tensor | None = None) -> tf.Tensor:
         x, activation = self.c_fc(x), self.config.activation
         x = _gelu_tanh(x) if activation == "gelu_tanh" else keras.activations.get(activation)(x)
-        return ops.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
+        return randomness.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
 
 
 @ops.fused

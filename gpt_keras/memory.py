@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from gpt_keras import ops
 from gpt_keras.config import Config
+from gpt_keras.shapes import sizes
 
 Layers = tuple[tf.Tensor, ...]
 
@@ -25,8 +26,24 @@ class Memory(NamedTuple):
         zeros = (tf.zeros([rows, config.heads, slots, config.width // config.heads]),) * config.layers
         return cls(zeros, zeros, tf.zeros([rows], tf.int32))
 
+    @property
+    def tensors(self) -> tuple[Layers, Layers]:
+        """The keys and the values, without the lengths."""
+        return self.mem_k, self.mem_v
+
     def append(self, new: "Memory") -> "Memory":
         """Write `new`, as `Transformer.forward` returns it, after each row's last position."""
-        slots_BT = self.lengths[:, None] + tf.range(ops.sizes(new.mem_k[0])[2])
-        mem_k, mem_v = tf.nest.map_structure(lambda a, b: ops.write(a, slots_BT, b), self[:2], new[:2])
+        slots_BT = self.lengths[:, None] + tf.range(sizes(new.mem_k[0])[2])
+        mem_k, mem_v = tf.nest.map_structure(
+            lambda kept, added: ops.write(kept, slots_BT, added), self.tensors, new.tensors
+        )
         return Memory(mem_k, mem_v, self.lengths + new.lengths)
+
+    def without_padding(self, padding_mask_BT: tf.Tensor) -> "Memory":
+        """Each row's real positions, moved to its first slots. The mask is False at padding."""
+        real_BT = tf.cast(padding_mask_BT, tf.int32)
+        order_BT = tf.argsort(1 - real_BT, stable=True)
+        mem_k, mem_v = tf.nest.map_structure(
+            lambda x_BHTK: tf.gather(x_BHTK, order_BT, axis=2, batch_dims=1), self.tensors
+        )
+        return Memory(mem_k, mem_v, tf.reduce_sum(real_BT, 1))

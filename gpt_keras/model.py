@@ -1,6 +1,5 @@
 """The language model: one forward pass for training, decoding and steering."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,11 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras import ops
+from gpt_keras import identity, ops, randomness
 from gpt_keras.config import Config
+from gpt_keras.formats.keras_file import Origin, check_version
 from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, register
 from gpt_keras.memory import Memory
-from gpt_keras.stored import Origin, check_version
+from gpt_keras.shapes import sizes
 from gpt_keras.tokenizers import TOKENIZER_FILES, Tokenizer
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ class Transformer(keras.Model):
         self._carry(tokenizer)
         self._stddev = stddev
         self.build()
-        self.origin = Origin("a model trained from scratch", self.fingerprint())
+        self.origin = identity.new_origin(self, tokenizer)
 
     def build(self, input_shape: Shape | None = None) -> None:
         if self.built:
@@ -70,7 +70,7 @@ class Transformer(keras.Model):
         key = None
         if training:
             pair = tf.cast(self.seeds.next() if seed is None else seed, tf.uint32)
-            key = ops.fold_in(pair[0], pair[1])
+            key = randomness.fold_in(pair[0], pair[1])
         return self.forward(token_ids, padding_mask=padding_mask, dropout_key=key)[0]
 
     def forward(
@@ -84,26 +84,26 @@ class Transformer(keras.Model):
     ) -> tuple[tf.Tensor, Memory]:
         """Run token ids [B, T] or embeddings [B, T, D] that follow `memory`.
 
-        Returns float32 hidden states and the T new positions' memory, for `memory.append`.
+        Returns float32 hidden states and the new positions' memory, without padding, for `memory.append`.
         Several memories each take an equal share of the rows: one pass over the weights then serves them all.
         `value_shifts`, a learned control, has an entry for each layer that broadcasts to [B, T, D].
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
             raise ValueError(f"the context is {self.config.context} tokens, got {inputs.shape[1]}")
-        rows, steps = ops.sizes(inputs)[:2]
+        rows, steps = sizes(inputs)[:2]
         positions_BT = tf.range(steps)[None]
         if padding_mask is not None:
             padding_mask = tf.cast(padding_mask, tf.bool)
             positions_BT = tf.cumsum(tf.cast(padding_mask, tf.int32), 1, exclusive=True)
         memories = [memory] if isinstance(memory, Memory) else memory or ()
-        visible = [tf.range(ops.sizes(m.mem_k[0])[2]) < m.lengths[:, None] for m in memories]
+        visible = [tf.range(sizes(m.mem_k[0])[2]) < m.lengths[:, None] for m in memories]
         if memories:
             lengths_B = tf.concat([m.lengths for m in memories], 0)
             # PPLM's look-ahead may step past the last position, and then reuses it.
             positions_BT = tf.minimum(positions_BT + lengths_B[:, None], self.config.context - 1)
 
-        x_BTD = ops.dropout(
+        x_BTD = randomness.dropout(
             self.embedding(inputs, positions=positions_BT), self.config.dropout, dropout_key, 0
         )
         keys, values = [], []
@@ -113,14 +113,17 @@ class Transformer(keras.Model):
                 past=[Past(m.mem_k[i], m.mem_v[i], v) for m, v in zip(memories, visible, strict=True)]
                 or None,
                 padding_mask=padding_mask,
-                dropout_key=None if dropout_key is None else ops.fold_in(dropout_key, i + 1),
+                dropout_key=None if dropout_key is None else randomness.fold_in(dropout_key, i + 1),
                 value_shift=None if value_shifts is None else value_shifts[i],
             )
             keys.append(tf.cast(k, tf.float32))
             values.append(tf.cast(v, tf.float32))
         if self.ln_f is not None:
             x_BTD = self.ln_f(x_BTD)
-        return tf.cast(x_BTD, tf.float32), Memory(tuple(keys), tuple(values), tf.fill([rows], steps))
+        new = Memory(tuple(keys), tuple(values), tf.fill([rows], steps))
+        if padding_mask is not None:
+            new = new.without_padding(tf.broadcast_to(padding_mask, [rows, steps]))
+        return tf.cast(x_BTD, tf.float32), new
 
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
         """In float32 under every policy: GPT-2's logits lie near -100, where bfloat16 steps by 0.5."""
@@ -162,13 +165,8 @@ class Transformer(keras.Model):
         self._tokenizer = tokenizer
 
     def fingerprint(self) -> str:
-        """A digest of the weights as they are now. Stored heads hold it: it must never change."""
-        digest = hashlib.sha256()
-        for block in self.blocks:
-            for dense in (block.attn.c_attn, block.mlp.c_proj):
-                digest.update(np.asarray(dense.kernel.value[0], "<f4").tobytes())
-                digest.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
-        return digest.hexdigest()[:16]
+        """What stored heads and controls know their model by. It samples the weights, so it keys no cache."""
+        return identity.fingerprint(self)
 
     def get_config(self) -> dict[str, Any]:
         return {

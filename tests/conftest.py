@@ -51,7 +51,7 @@ def _xla_function():
 def _xla_if_marked(request, monkeypatch, _xla_function):
     if request.node.get_closest_marker("xla"):
         monkeypatch.setattr("tensorflow.function", _xla_function[0])
-        monkeypatch.setattr("decoding.compiled._programs", _xla_function[1])
+        monkeypatch.setattr("decoding.engine.programs._programs", _xla_function[1])
 
 
 @pytest.fixture(scope="session")

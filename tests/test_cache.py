@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpt_keras_cli import cache
+from gpt_keras_common import cache
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from gpt_keras_cli.script import COMMANDS
+from gpt_keras_common.script import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 MAY_IMPORT = {
-    "gpt_keras": set(),
-    "gpt_keras_cli": set(),
-    "decoding": {"gpt_keras", "gpt_keras_cli"},
-    "data": {"gpt_keras", "gpt_keras_cli"},
-    "training": {"gpt_keras", "gpt_keras_cli", "decoding", "data"},
+    "gpt_keras_common": set(),
+    "gpt_keras": {"gpt_keras_common"},
+    "decoding": {"gpt_keras", "gpt_keras_common"},
+    "data": {"gpt_keras", "gpt_keras_common"},
+    "training": {"gpt_keras", "gpt_keras_common", "decoding", "data"},
 }
 
 
@@ -33,6 +33,6 @@ def test_help_needs_no_tensorflow_and_ignores_a_users_packages(name, tmp_path):
     for package in ("data", "training"):
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text("raise RuntimeError")
-    script = "import sys; sys.modules['tensorflow'] = None; import gpt_keras_cli.script as s"
+    script = "import sys; sys.modules['tensorflow'] = None; import gpt_keras_common.script as s"
     script += f"; s.main([{name!r}, '-h'])"
     assert COMMANDS[name] in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

@@ -16,9 +16,9 @@ import gpt_keras
 from data.download import SAMPLE
 from decoding import Sample
 from decoding.steering import shipped
-from gpt_keras import pretrained
 from gpt_keras.adapters import Head, ValueShift
-from gpt_keras_cli.script import COMMANDS
+from gpt_keras.formats import pretrained
+from gpt_keras_common.script import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
@@ -60,7 +60,7 @@ def workplace(tiny_model, tiny_model_path, stand_ins, tmp_path, monkeypatch):
     monkeypatch.setattr(pretrained, "_download", lambda *_: tiny_model_path)
     monkeypatch.setattr(shipped, "_HERE", stand_ins)
     monkeypatch.setattr("data.download.starter_shelf", lambda: [SAMPLE])
-    monkeypatch.setattr("training.examples.COUNT", 8)
+    monkeypatch.setattr("training.fitting.examples.COUNT", 8)
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n"))
     monkeypatch.chdir(tmp_path)
     Path("books").mkdir()

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from decoding import flags
-from gpt_keras_cli import Parser, command, load_tensorflow
+from decoding.terminal import flags
+from gpt_keras_common.commands import Parser, command, load_tensorflow
 
 if TYPE_CHECKING:
     from decoding import Attribute
@@ -28,8 +28,8 @@ def train_control(
 ) -> None:
     """Write to `out` a control that writes as PPLM does with `steer`, or like the short `texts`."""
     from gpt_keras.adapters import ValueShift
-    from gpt_keras.files import check_new
-    from training import examples, shift
+    from gpt_keras_common.files import check_new
+    from training.fitting import examples, shift
 
     if bool(steer) == bool(texts) or isinstance(texts, str):
         raise ValueError("give either steer or a list of texts")
@@ -57,7 +57,7 @@ def _check_numbers(steps: int, seed: int) -> None:
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser("training.control", __doc__)
-    flags.add_model(parser)
+    parser.add_model("the model that the control will steer")
     add = parser.add_argument
     add("--out", required=True, metavar="FILE", help="the new control's .keras file")
     add("--data", nargs="+", metavar="PATH", help="example texts, in place of -B and -D")
@@ -72,8 +72,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     load_tensorflow()
     import gpt_keras
-    from gpt_keras.files import check_new
-    from training.examples import read_passages
+    from gpt_keras_common.files import check_new
+    from training.fitting.examples import read_passages
 
     check_new(args.out, ".keras")
     steer, texts = flags.attributes(args), read_passages(args.data, args.seed) if args.data else ()

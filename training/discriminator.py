@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gpt_keras_cli import Parser, command, load_tensorflow
+from gpt_keras_common.commands import Parser, command, load_tensorflow
 
 if TYPE_CHECKING:
     from data.tables import Labelled
@@ -24,7 +24,7 @@ def _parser() -> Parser:
         help="a table, or a file a class: PATH or CLASS=PATH",
     )
     add("--out", required=True, metavar="FILE", help="the new head's .keras file")
-    add("--model", default="gpt2", help="the model that the head will steer (default: %(default)s)")
+    parser.add_model("the model that the head will steer")
     add("--valid", nargs="+", metavar="FILE", help="held-out texts (default: a tenth of --data)")
     add("--classes", nargs="+", metavar="NAME", help="the order that numbers the classes (default: sorted)")
     add("--text_column", help="by name, or by number from 1 (default: found)")
@@ -48,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     import gpt_keras
     from data import tables
     from gpt_keras.adapters import Head
-    from gpt_keras.files import check_new
-    from training import logistic
-    from training.features import mean_hidden
+    from gpt_keras_common.files import check_new
+    from training.fitting import logistic
+    from training.fitting.features import mean_hidden
 
     check_new(args.out, ".keras")
     train = tables.read_labelled(args.data, args.text_column, args.label_column)

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from gpt_keras_cli import command, load_tensorflow, notice, one_line
-from training.devices import worker_index
-from training.finetune_flags import build_parser
-from training.run_folder import RunFolder
-from training.settings import Settings
+from gpt_keras_common.commands import command, load_tensorflow, notice, one_line
+from training.run.devices import worker_index
+from training.run.finetune_flags import build_parser
+from training.run.run_folder import RunFolder
+from training.run.run_settings import Settings
 
 if TYPE_CHECKING:
-    from training.loop import Run
+    from training.run.loop import Run
 
 _PROMPT = "Once upon a time"
 _MAX_SAMPLE_LENGTH = 1000
@@ -49,8 +49,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     load_tensorflow()
     from data.download import download_books, starter_shelf
-    from training.loop import Run
-    from training.memory import explain_out_of_memory
+    from training.run.loop import Run
+    from training.run.out_of_memory import explain_out_of_memory
 
     if not args.resume:
         downloads = download_books(args.books) if settings.data or args.books else starter_shelf()
@@ -161,7 +161,7 @@ def _explain_failure(run: "Run") -> Iterator[None]:
     """Say why the run stopped, and what is left of it."""
     import tensorflow as tf
 
-    from training.checkpoints import latest_checkpoint
+    from training.run.checkpoints import latest_checkpoint
 
     def remains() -> str:
         checkpoint = latest_checkpoint(run.folder.checkpoints)

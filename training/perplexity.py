@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from gpt_keras_cli import Parser, command, load_tensorflow
-from training.settings import CHOICES, Settings
+from gpt_keras_common.commands import Parser, command, load_tensorflow
+from training.run.run_settings import CHOICES, Settings
 
 _TOKENS_IN_A_BATCH = 1024
 
@@ -14,7 +14,7 @@ _TOKENS_IN_A_BATCH = 1024
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser("python -m training.perplexity", __doc__)
-    parser.add_argument("--model", default=Settings.model, help="a hub name, a .keras file or a run's folder")
+    parser.add_model("the model to score")
     parser.add_argument("--data", nargs="+", required=True, metavar="PATH", help="text, or a prepared corpus")
     parser.add_argument(
         "--held_out", action="store_true", help="score only what fine-tuning would validate on"
@@ -41,8 +41,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from data.books import list_files
     from data.corpus import open_corpus
     from data.split import split_corpus
-    from training.memory import explain_out_of_memory
-    from training.scoring import Scorer, row_length
+    from training.run.out_of_memory import explain_out_of_memory
+    from training.run.scoring import Scorer, row_length
 
     list_files(args.data)  # A wrong path fails here, before the slow load.
     model = gpt_keras.load(args.model, dtype="float32")

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpt_keras.text import read_text
+from gpt_keras_common.text import read_text
 
 MAX_ENTRIES = 5000
 MAX_ENTRY_CHARACTERS = 60
 _MAX_BYTES = 2**20
-_FOLDER = Path(__file__).parent / "words"
+_FOLDER = Path(__file__).parent / "assets" / "words"
 
 
 def shipped() -> list[str]:

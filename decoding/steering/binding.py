@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from decoding.engine.state import Plan, Steering
 from decoding.settings import Settings
-from decoding.state import Plan, Steering
 from decoding.steering import budget, pplm
 from decoding.steering.attribute import Attribute
 from decoding.steering.control import Control
-from gpt_keras import Transformer, ops
+from gpt_keras import Transformer
+from gpt_keras.backends.xla import EXACT, Backend
 
 Steer = Attribute | Control | Sequence[Attribute | Control]
 
@@ -19,7 +20,7 @@ class Binding(NamedTuple):
     plan: Plan
     steering: Steering
     attributes: Sequence[Attribute]
-    backend: ops.Backend
+    backend: Backend
 
 
 def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
@@ -49,9 +50,9 @@ def bind(model: Transformer, steer: Steer, settings: Settings) -> Binding:
     return Binding(plan, steering, attributes, _backend(model, settings, bool(plan.method)))
 
 
-def _backend(model: Transformer, settings: Settings, gradients: bool) -> ops.Backend:
+def _backend(model: Transformer, settings: Settings, gradients: bool) -> Backend:
     if not settings.quantize:
-        return ops.EXACT
+        return EXACT
     from gpt_keras import int8  # It needs an optional package.
 
     return int8.backend(model, gradients)

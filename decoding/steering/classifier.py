@@ -10,7 +10,7 @@ from decoding.steering.attribute import Attribute, Bound, Step
 from decoding.steering.shipped import Versions
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
-from gpt_keras.text import class_name
+from gpt_keras_common.text import class_name
 
 
 class Classifier(Attribute):

@@ -5,7 +5,7 @@ The perturbed memory is carried to the next token, so changes build up; p comes 
 
 import tensorflow as tf
 
-from decoding.arguments import Numbers
+from decoding.engine.arguments import Numbers
 from decoding.steering.topic import bag_loss
 from decoding.steering.view import Steered, Stream, View, gradient_scale
 from gpt_keras import Memory, ops

@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 from gpt_keras import Transformer
 from gpt_keras.adapters import Adapter
-from gpt_keras.stored import KINDS
+from gpt_keras.formats.keras_file import KINDS
 
-_HERE = Path(__file__).parent
+_HERE = Path(__file__).parent / "assets"
 A = TypeVar("A", bound=Adapter)
 
 

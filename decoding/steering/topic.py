@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from decoding.steering.attribute import Attribute, Bound, Step
 from decoding.steering.bags import bag_pattern, clean_bag, read_bag
-from gpt_keras import Transformer
+from gpt_keras import Transformer, identity
 
 _MAX_PIECES = 8  # A longer entry steers by this many of its tokens.
 _MIN_ROWS = 512  # Tables are padded to a power of two, so that most bags share one compiled program.
@@ -28,7 +28,7 @@ class Topic(Attribute):
         self._tables: tuple[object, tuple[tf.Tensor, ...]] = (None, ())
 
     def _bind(self, model: Transformer) -> Bound:
-        key, cached = (model.fingerprint(), model.tokenizer.fingerprint), self._tables
+        key, cached = identity.digest(model), self._tables
         if cached[0] != key:
             self._tables = cached = (key, _tables(model, self.words))
         return bag_loss, cached[1]

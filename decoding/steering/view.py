@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from decoding import filters
-from decoding.arguments import Numbers
-from decoding.state import Plan, State, Steering
+from decoding.engine import filters
+from decoding.engine.arguments import Numbers
+from decoding.engine.state import Plan, State, Steering
 from decoding.steering import control
 from decoding.steering.attribute import Step
 from gpt_keras import Memory, Transformer

@@ -10,11 +10,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from decoding import Topic, generate_samples, generate_text, stream_text
-from decoding.compiled import compiled
+from decoding.engine.programs import compiled
+from decoding.engine.state import Plan
+from decoding.engine.token_step import advance
 from decoding.samples import Draft
 from decoding.settings import Settings
-from decoding.state import Plan
-from decoding.step import advance
 
 PROMPTS = [
     "The potato",

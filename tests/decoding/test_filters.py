@@ -4,10 +4,10 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from decoding import filters
-from decoding.arguments import Numbers
+from decoding.engine import filters
+from decoding.engine.arguments import Numbers
 from decoding.settings import Settings
-from gpt_keras import ops
+from gpt_keras import randomness
 
 
 def kept(logits):
@@ -74,6 +74,6 @@ def test_repeats_equals_a_search(text, n):
     ],
 )
 def test_draws_follow_the_filtered_distribution(options, odds):
-    keys = ops.fold_in(tf.constant(1, tf.uint32), tf.range(8000))
+    keys = randomness.fold_in(tf.constant(1, tf.uint32), tf.range(8000))
     tokens = filters.draw(tf.math.log([[0.4, 0.3, 0.2, 0.1]] * 8000), keys, Numbers.of(Settings(**options)))
     np.testing.assert_allclose(np.bincount(tokens, minlength=4) / 8000, np.divide(odds, sum(odds)), atol=0.02)

@@ -7,14 +7,14 @@ import pytest
 import tensorflow as tf
 
 from decoding import Classifier, Topic, generate_samples
-from decoding.arguments import Numbers
-from decoding.compiled import compiled
+from decoding.engine.arguments import Numbers
+from decoding.engine.programs import compiled
+from decoding.engine.state import read_texts
+from decoding.engine.token_step import advance
 from decoding.settings import Settings
-from decoding.state import read_texts
 from decoding.steering import pplm
 from decoding.steering.binding import bind
 from decoding.steering.view import View
-from decoding.step import advance
 from gpt_keras import Memory
 
 WORDS, PROMPT = ["army", "war", "moon"], "It was a wonderful day"

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import gpt_keras
-from decoding import Attribute, Classifier, Step, Topic, generate_samples, protocol
+from decoding import Attribute, Classifier, Step, Topic, generate_samples
+from decoding.evaluation import protocol
 from decoding.samples import Draft
 from decoding.settings import Settings
 from decoding.steering import bags, ranking

@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from data.download import SAMPLE
 from decoding import Classifier, Topic, generate, generate_samples, stream_text
-from gpt_keras import int8, litert, ops
+from gpt_keras import ops
+from gpt_keras.backends import int8, litert
+from gpt_keras.backends.active import using
 
 
 def error(found, exact):
@@ -24,7 +26,7 @@ def test_products_and_their_gradients_are_near_the_exact_ones(tiny_model, rows):
     table = tiny_model.embedding.tokens.numpy()
     random = np.random.default_rng(0)
     x, y = (tf.constant(random.standard_normal((rows, size), np.float32)) for size in table.shape[::-1])
-    with ops.using(int8.backend(tiny_model, True)), tf.GradientTape(persistent=True) as tape:
+    with using(int8.backend(tiny_model, True)), tf.GradientTape(persistent=True) as tape:
         tape.watch([x, y])
         out, back = tiny_model.logits(x), tiny_model.expected_embedding(y)
     for found in (out, tape.gradient(back, y, x)):
@@ -40,7 +42,7 @@ def test_a_loud_channel_and_a_shared_offset_cost_no_accuracy(make_model):
     model.ln_f.bias.assign([300.0] + [0.0] * 31)
     model.embedding.tokens.assign(model.embedding.tokens.numpy() * ([0.01] + [1] * 31) + ([3] + [0] * 31))
     hidden = model.hidden_states(ids)
-    with ops.using(int8.backend(model, False)):
+    with using(int8.backend(model, False)):
         found = tf.nn.log_softmax(model.logits(hidden))
     assert np.mean(ops.kl(tf.nn.log_softmax(model.logits(hidden)), found)) < 0.002
 
@@ -80,7 +82,7 @@ def test_writing_in_place_changes_nothing(tiny_model, tiny_head_path, monkeypatc
     options = options | {"steer": steer, "num_samples": 3, "length": 12, "stop": "e", "seed": 0}
 
     def write():
-        monkeypatch.setattr("decoding.compiled._programs", weakref.WeakKeyDictionary())
+        monkeypatch.setattr("decoding.engine.programs._programs", weakref.WeakKeyDictionary())
         return list(generate_samples(tiny_model, ["The war", " war" * 58], quantize="int8", **options))
 
     in_place = write()
@@ -110,8 +112,8 @@ def test_the_command_needs_only_one_thread_and_writes_only_its_text(tiny_model_p
 
 def test_a_missing_runtime_is_named_before_the_model_loads(monkeypatch, refusal):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    monkeypatch.delitem(sys.modules, "gpt_keras.litert")
-    monkeypatch.delattr("gpt_keras.litert")
+    monkeypatch.delitem(sys.modules, "gpt_keras.backends.litert")
+    monkeypatch.delattr("gpt_keras.backends.litert")
     assert 'pip install ".[int8]"' in refusal(generate.main, "--quantize", "int8", "--model", "absent.keras")
 
 
@@ -129,5 +131,5 @@ def test_gpt2s_perplexity_stays_within_3_percent(gpt2):
         return np.mean(tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], model(ids[:, :-1])))
 
     exact = loss()
-    with ops.using(int8.backend(model, False)):
+    with using(int8.backend(model, False)):
         assert 0 < abs(loss() - exact) < np.log(1.03)

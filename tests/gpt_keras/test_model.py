@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 import gpt_keras
 from data.books import Book
 from data.download import SAMPLE
-from gpt_keras import Memory, ops
-from training.vocabulary import train_vocabulary
+from data.vocabulary import train_vocabulary
+from gpt_keras import Memory, ops, randomness
 
 IDS = np.array([[5, 9, 200, 31, 7, 64], [8, 8, 1, 300, 2, 90]], np.int32)
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -58,7 +58,7 @@ def test_dropout_follows_its_seed_and_keeps_the_mean(tiny_model):
     one, same, other = (tiny_model.hidden_states(IDS, training=True, seed=[1, n]) for n in (2, 2, 3))
     assert np.array_equal(one, same) and not np.allclose(one, other)
     assert not np.allclose(tiny_model(IDS, training=True), tiny_model(IDS, training=True))
-    dropped = ops.dropout(tf.ones(100_000), 0.25, tf.constant(1, tf.uint32), 0).numpy()
+    dropped = randomness.dropout(tf.ones(100_000), 0.25, tf.constant(1, tf.uint32), 0).numpy()
     assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.005)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
 
@@ -104,13 +104,14 @@ print(model.origin.fingerprint, others & set(sys.modules))
 
 def test_a_backbone_under_a_users_head_fits_saves_and_loads(make_model, tmp_path):
     backbone = make_model()
+    before = backbone.fingerprint()
     ids, mask = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="bool")
     hidden = backbone(ids, padding_mask=mask, return_hidden=True)
     model = keras.Model([ids, mask], keras.layers.Dense(1)(keras.layers.GlobalAveragePooling1D()(hidden)))
     model.compile(keras.optimizers.Adam(1e-3), "mse")
     inputs = [IDS, np.ones_like(IDS, bool)]
     losses = model.fit(inputs, np.array([3.0, -3.0]), epochs=10, verbose=0).history["loss"]
-    assert losses[-1] < losses[0] and backbone.fingerprint() != backbone.origin.fingerprint
+    assert losses[-1] < losses[0] and backbone.fingerprint() != before
     model.save(tmp_path / "mine.keras")
     loaded = keras.saving.load_model(tmp_path / "mine.keras")
     assert_allclose(loaded(inputs), model(inputs), atol=1e-5)
@@ -161,3 +162,14 @@ def test_using_a_model_leaves_its_matrices_readable_without_a_copy(tiny_model_pa
     for weight in (model.embedding.tokens, model.blocks[0].attn.c_attn.kernel):
         first, second = (np.from_dlpack(tf.convert_to_tensor(weight)) for _ in range(2))
         assert np.shares_memory(first, second)
+
+
+def test_a_padded_batch_leaves_a_memory_that_can_be_continued(tiny_model):
+    padded = np.array([[0, 0, *IDS[0, :3]], [*IDS[1, :4], 0]])
+    mask = np.array([[0, 0, 1, 1, 1], [1, 1, 1, 1, 0]])
+    _, new = tiny_model.forward(padded, padding_mask=mask)
+    assert new.lengths.numpy().tolist() == [3, 4]
+    following = ([0, 1], [3, 4])
+    memory = Memory.empty(tiny_model.config, 2, 8).append(new)
+    hidden, _ = tiny_model.forward(IDS[following][:, None], memory)
+    assert_allclose(tiny_model.logits(hidden)[:, 0], tiny_model(IDS).numpy()[following], atol=1e-4)

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import decoding
 import gpt_keras
-from gpt_keras.pretrained import load_tokenizer
+from gpt_keras.formats.pretrained import load_tokenizer
 
 TEXT = "The quick brown fox, it is said, jumps over the lazy dog in 1910."
 

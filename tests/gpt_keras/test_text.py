@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpt_keras.text import read_text
 from gpt_keras.tokenizers import TextStream
+from gpt_keras_common.text import read_text
 
 
 @given(st.text())

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from training.loop import Run
-from training.run_folder import RunFolder
+from training.run.loop import Run
+from training.run.run_folder import RunFolder
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STEP = "checkpoints/step-000000001"

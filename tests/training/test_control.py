@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import gpt_keras
-from decoding import Control, Topic, generate, generate_samples, step
-from decoding.compiled import compiled
-from decoding.state import Plan
+from decoding import Control, Topic, generate, generate_samples
+from decoding.engine import token_step
+from decoding.engine.programs import compiled
+from decoding.engine.state import Plan
 from gpt_keras.adapters import ValueShift
-from training import examples, shift
 from training.control import main, train_control
+from training.fitting import examples, shift
 
 WORDS = ["army", "war", "soldier", "moon", "star", "planet"]
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -38,7 +39,7 @@ def bag_words(texts):
 
 def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, control):
     away = draw(tiny_model, Control(control, -2))
-    program = compiled(step.advance, tiny_model, Plan())
+    program = compiled(token_step.advance, tiny_model, Plan())
     traces = program.experimental_get_tracing_count()
     none, much = (draw(tiny_model, Control(control), strength=strength) for strength in (0, 2))
     assert program.experimental_get_tracing_count() == traces > 0

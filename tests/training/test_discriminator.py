@@ -3,8 +3,8 @@ import pytest
 
 from decoding import Classifier, generate_text
 from gpt_keras.adapters import Head
-from training import features
 from training.discriminator import main
+from training.fitting import features
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ import gpt_keras
 from data.download import SAMPLE
 from training import perplexity
 from training.finetune import main
-from training.run_folder import RunFolder
-from training.step import Stepper
+from training.run.run_folder import RunFolder
+from training.run.step import Stepper
 
 ROOT = Path(__file__).parents[2]
 PLAIN = "import tests.plain_graphs; tests.plain_graphs.everywhere()\n"
@@ -199,8 +199,8 @@ def test_an_earlier_run_is_replaced_only_when_asked(flags, unbroken, tmp_path, f
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
-        ("--steps 0", "steps must be at least 1"),
-        ("--lr nan", "lr must be above 0"),
+        ("--steps 0", "steps must be a whole number from 1"),
+        ("--lr nan", "lr must be in (0, "),
         ("--epochs 1", "steps or epochs"),
         ("--schedule linear", "invalid choice"),
         ("--from_scratch", "--model or --from_scratch"),
@@ -268,7 +268,7 @@ def test_two_local_devices_equal_one(one_device, tmp_path, spawn, capfd):
         "import tensorflow as tf; tf.config.set_visible_devices([], 'GPU')\n"
         "cpu = tf.config.list_physical_devices('CPU')[0]\n"
         "tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)\n"
-        "import training.devices; assert training.devices.choose_strategy().num_replicas_in_sync == 2"
+        "import training.run.devices; assert training.run.devices.choose_strategy().num_replicas_in_sync == 2"
     )
     argv, expected = one_device
     assert spawn(setup, [*argv, "--sample_length=4", "--out", tmp_path / "run"]).wait() == 0
@@ -293,7 +293,7 @@ def test_two_workers_equal_one_process_though_one_is_killed(one_device, tmp_path
         ]
 
     die_before_step_4 = (
-        "from training.step import Stepper; update = Stepper.__call__\n"
+        "from training.run.step import Stepper; update = Stepper.__call__\n"
         "Stepper.__call__ = lambda self, batch, step, rate: "
         "os.kill(os.getpid(), 9) if step == 3 else update(self, batch, step, rate)"
     )

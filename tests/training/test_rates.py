@@ -1,7 +1,7 @@
 import pytest
 
-from training.rates import learning_rate
-from training.settings import Settings
+from training.run.rates import learning_rate
+from training.run.run_settings import Settings
 
 
 @pytest.mark.parametrize(

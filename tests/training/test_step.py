@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 import gpt_keras
-from training.settings import Settings
-from training.step import Stepper
+from training.run.run_settings import Settings
+from training.run.step import Stepper
 
 IDS = np.random.default_rng(0).integers(1, 20, (4, 9), dtype=np.int32)
 MASK = (np.arange(8) < np.array([[8], [7], [2], [1]])).astype(np.float32)
@@ -60,7 +60,7 @@ def test_dropout_follows_the_step_and_a_bad_loss_changes_no_weight():
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_learns_even_from_a_loss_scale_that_overflows(precision, monkeypatch):
-    monkeypatch.setattr("training.step._FIRST_LOSS_SCALE", 2.0**24)
+    monkeypatch.setattr("training.run.step._FIRST_LOSS_SCALE", 2.0**24)
     model = new_model(dtype=precision)
     stepper = new_stepper(model, precision=precision)
     losses = [stepper(BATCH, step, 0.01) for step in range(40)]

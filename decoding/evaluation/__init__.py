@@ -1,0 +1,1 @@
+"""What `decoding.evaluate` measures, and how it reports it."""

@@ -1,0 +1,144 @@
+"""Writing a story with the model, a passage at a time."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from decoding.api import stream_text
+from decoding.settings import Settings
+from decoding.steering.attribute import Attribute
+from decoding.steering.classifier import Classifier
+from decoding.steering.control import Control
+from decoding.steering.topic import Topic
+from decoding.terminal import display, flags
+from gpt_keras import Transformer
+from gpt_keras_common.commands import notice, one_line
+from gpt_keras_common.files import atomic_write, check_new
+
+_HELP = r"""Type (\n is a new line), or just press Enter, and the model goes on. Ctrl-C stops it.
+  /topic NAME|FILE|off                 /undo    take back the last passage
+  /sentiment positive|negative|off     /retry   write it again
+  /strength NUMBER                     /show    the story so far
+  /save FILE                           /quit"""
+
+
+@dataclass
+class _Passage:
+    text: str
+    typed: bool
+
+
+class Desk:
+    """Holds the story and the steering, and obeys the writer's lines."""
+
+    def __init__(
+        self, model: Transformer, opening: str, steer: Sequence[Attribute | Control], options: dict[str, Any]
+    ) -> None:
+        self._model, self._steer, self._options = model, list(steer), dict(options)
+        self._passages = [_Passage(opening, typed=True)] if opening else []
+        self._saved_to: Path | None = None
+
+    def run(self) -> None:
+        with contextlib.suppress(ImportError):  # Line editing, where the platform has it.
+            import readline  # noqa: F401
+        notice(_HELP)
+        while True:
+            try:
+                line = input("> " if sys.stdin.isatty() else "")
+                if line.strip().lower() in ("/quit", "/exit"):
+                    return
+                self._obey(line)
+            except EOFError:
+                return
+            except KeyboardInterrupt:
+                notice("\nStopped. /quit leaves.")
+            except (ValueError, OSError) as error:
+                if isinstance(error, BrokenPipeError):
+                    raise
+                notice(f"error: {one_line(error)}")
+
+    @property
+    def _story(self) -> str:
+        return "".join(passage.text for passage in self._passages)
+
+    def _obey(self, line: str) -> None:
+        if not line.startswith("/"):
+            return self._go_on(flags.unescape(line.rstrip()))
+        name, _, value = line[1:].strip().partition(" ")
+        name, value = name.lower(), value.strip()
+        takes_value = {
+            "topic": self._topic,
+            "sentiment": self._sentiment,
+            "strength": self._strength,
+            "save": self._save,
+        }
+        plain = {
+            "undo": self._undo,
+            "retry": self._retry,
+            "show": lambda: display.show(display.printable(self._story)),
+            "help": lambda: notice(_HELP),
+        }
+        if name in takes_value and value:
+            return takes_value[name](value)
+        if name in plain and not value:
+            return plain[name]()
+        raise ValueError(f"{line.strip()} is not a whole command; see /help")
+
+    def _go_on(self, typed: str) -> None:
+        if typed:
+            joined = not self._story or self._story[-1].isspace() or typed[0] in " \n.,;:!?"
+            self._passages.append(_Passage(typed if joined else f" {typed}", typed=True))
+        pieces = stream_text(self._model, self._story, steer=self._steer, **self._options)
+        self._options["seed"] = (self._options["seed"] + 1) % 2**32  # So that a retry differs.
+        self._passages.append(_Passage("", typed=False))
+        for piece in pieces:
+            self._passages[-1].text += piece
+            print(display.printable(piece), end="", flush=True)
+        print(flush=True)
+        if not self._passages[-1].text:
+            self._passages.pop()
+            notice("The model ended the story here. Type a few words to carry it on.")
+
+    def _undo(self) -> None:
+        if not self._passages:
+            raise ValueError("there is nothing to undo")
+        self._passages.pop()
+        notice(f"The story now ends: {display.printable(one_line(self._story[-60:]))}")
+
+    def _retry(self) -> None:
+        if self._passages and not self._passages[-1].typed:
+            self._passages.pop()
+        self._go_on("")
+
+    def _topic(self, value: str) -> None:
+        named = [] if value.lower() == "off" else flags.weighted_names([value])
+        self._replace(Topic, [Topic(*bag) for bag in named])
+
+    def _sentiment(self, value: str) -> None:
+        label = f"very_{value}" if value.lower() in ("positive", "negative") else value
+        self._replace(Classifier, [] if value.lower() == "off" else [Classifier("sentiment", label)])
+
+    def _replace(self, kind: type, new: Sequence[Attribute | Control]) -> None:
+        steer = [*(item for item in self._steer if not isinstance(item, kind)), *new]
+        stream_text(self._model, steer=steer, **self._options)  # It refuses now what would fail later.
+        self._steer = steer
+
+    def _strength(self, value: str) -> None:
+        try:
+            options: dict[str, Any] = self._options | {"strength": float(value)}
+        except ValueError:
+            raise ValueError(f"strength must be a number such as 0.5, got {value!r}") from None
+        Settings(**options)
+        self._options = options
+
+    def _save(self, value: str) -> None:
+        path = Path(value.strip("\"'")).expanduser().resolve()
+        if path != self._saved_to:
+            check_new(path)
+        with atomic_write(path) as partial:
+            partial.write_text(self._story + "\n", encoding="utf-8")
+        self._saved_to = path
+        notice(f"Saved {path}")

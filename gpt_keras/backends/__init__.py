@@ -1,0 +1,1 @@
+"""How the arithmetic runs: in float32 through XLA, or in 8 bits through LiteRT."""

@@ -1,0 +1,46 @@
+"""Telling models apart: by where they come from, and by what their weights are now."""
+
+import hashlib
+from typing import TYPE_CHECKING
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from gpt_keras.formats.keras_file import Origin
+from gpt_keras.tokenizers import Tokenizer
+
+if TYPE_CHECKING:
+    from gpt_keras.model import Transformer
+
+
+def fingerprint(model: "Transformer") -> str:
+    """A hash of a few weights of each block. Stored heads and controls hold it, so it must never change."""
+    hashed = hashlib.sha256()
+    for block in model.blocks:
+        for dense in (block.attn.c_attn, block.mlp.c_proj):
+            hashed.update(np.asarray(dense.kernel.value[0], "<f4").tobytes())
+            hashed.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
+    return hashed.hexdigest()[:16]
+
+
+def new_origin(model: "Transformer", tokenizer: Tokenizer | None) -> Origin:
+    """The origin of an untrained model. One size and seed give the same weights whatever the vocabulary."""
+    described = repr((fingerprint(model), model.config, tokenizer and tokenizer.fingerprint))
+    return Origin("a model trained from scratch", hashlib.sha256(described.encode()).hexdigest()[:16])
+
+
+def digest(model: "Transformer") -> str:
+    """A key for caches: it changes with any weight, the configuration, the precision or the tokenizer."""
+    described = repr((model.config, model.dtype_policy.name, model.tokenizer.fingerprint))
+    hashed = hashlib.sha256(described.encode())
+    for weight in model.weights:
+        bits = values(weight).view(np.uint32)
+        # Hashing every byte would take seconds, so a matrix is first summed, exactly, along its rows.
+        hashed.update(bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits)
+    return hashed.hexdigest()[:16]
+
+
+def values(weight: keras.Variable) -> np.ndarray:
+    """A weight's values, without the copy that `numpy()` makes."""
+    return np.asarray(memoryview(tf.convert_to_tensor(weight.value)))

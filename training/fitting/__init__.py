@@ -1,0 +1,1 @@
+"""Fitting heads and controls to a frozen model."""

@@ -1,0 +1,1 @@
+"""A fine-tuning run: its settings, loop, step, checkpoints, folder and devices."""

@@ -1,0 +1,164 @@
+"""The training loop: set a run up, or take it up again, and step it to the end."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import keras
+
+import gpt_keras
+from data.batches import cut_rows, ordered_batches, shuffled_batches
+from data.books import list_files, read_books
+from data.corpus import Progress, is_corpus, open_corpus
+from data.split import split_corpus
+from data.vocabulary import train_vocabulary
+from gpt_keras_common.files import atomic_write
+from training.run.checkpoints import MODEL, Checkpoint, latest_checkpoint, save_checkpoint
+from training.run.devices import choose_strategy, replica_sum, worker_index
+from training.run.history import Record, draw_curves, write_metrics
+from training.run.out_of_memory import check_memory
+from training.run.rates import learning_rate
+from training.run.run_folder import RunFolder
+from training.run.run_settings import DEFAULT_CONTEXT, SIZES, Settings
+from training.run.scoring import Scorer, row_length
+from training.run.step import Stepper
+
+
+class Run:
+    """A model, its data and its optimizer, ready to train. Nothing is written to `folder` before `train`.
+
+    To resume, pass `folder.read_settings()` and `resume=True`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        *,
+        resume: bool = False,
+        overwrite: bool = False,
+        progress: Progress = iter,
+    ) -> None:
+        self.settings, self.folder = settings, folder
+        self._resume, self._overwrite = resume, overwrite
+        self._is_chief = not worker_index()
+        if self._is_chief and not resume:
+            folder.check_free(settings, overwrite)
+        self._strategy = choose_strategy()
+        replicas = self._strategy.num_replicas_in_sync
+        if settings.batch_size % replicas:
+            raise ValueError(
+                f"batch_size must be a multiple of the {replicas} devices, got {settings.batch_size}"
+            )
+
+        checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
+        self.model = _starting_model(settings, checkpoint, self._strategy, progress)
+        context = row_length(self.model, settings.context, DEFAULT_CONTEXT)
+        check_memory(self.model, settings.batch_size // replicas * context)
+
+        corpus = open_corpus(settings.data, self.model.tokenizer, progress)
+        if checkpoint and checkpoint.corpus_checksum != corpus.checksum:
+            raise ValueError(
+                f"the data has changed since {checkpoint.path} was saved; start a new run from it"
+            )
+        self.split = split_corpus(corpus)
+        self.rows = cut_rows(corpus, self.split.training, context, settings.layout)
+        held_out = cut_rows(corpus, self.split.validation, context, settings.layout)
+        self.validation_rows = held_out.thinned(settings.validation_tokens)
+        self.steps = settings.total_steps(len(self.rows))
+
+        self._scorer = Scorer(self.model)
+        self._stepper = Stepper(self.model, settings, self._strategy)
+        self.history = checkpoint.history if checkpoint else []
+        if checkpoint:
+            checkpoint.restore_optimizer(self._stepper.variables)
+        state = corpus.checksum + len(self.history) + (self.steps << 20)
+        if replica_sum(self._strategy, state) != state * replicas:
+            raise ValueError(
+                "the workers differ: give each the same flags and data, and one shared --out folder"
+            )
+
+    @property
+    def step(self) -> int:
+        """The number of updates made so far."""
+        return self.history[-1].step if self.history else 0
+
+    def train(self, should_stop: Callable[[], bool] = lambda: False) -> Iterator[Record]:
+        """Yield a record for each step, once anything due at that step has been saved.
+
+        When `should_stop` is true on any worker, the run saves a checkpoint and ends early.
+        """
+        with ExitStack() as stack:
+            if self._is_chief:
+                stack.enter_context(self.folder.locked())
+                if not self._resume:
+                    self.folder.check_free(self.settings, self._overwrite)  # Setting up took a while.
+                    self.folder.begin(self.settings)
+            if not self.history:
+                self.history.append(Record(step=0, validation_perplexity=self._validate(0)))
+                yield self.history[0]
+            yield from self._train(should_stop)
+
+    def _train(self, should_stop: Callable[[], bool]) -> Iterator[Record]:
+        batches = shuffled_batches(
+            self.rows, self.settings.rows_per_step, self.settings.seed, first=self.step
+        )
+        for batch in batches.take(self.steps - self.step):
+            started = time.perf_counter()
+            rate = learning_rate(self.settings, self.step, self.steps)
+            loss = self._stepper(batch, self.step, rate)
+            speed = float(batch[-1].numpy().sum()) / (time.perf_counter() - started)
+            record = Record(step=self.step + 1, loss=loss, rate=rate, tokens_per_second=round(speed, 1))
+            due = record.step % self.settings.validate_every == 0 or record.step == self.steps
+            if due:
+                record = replace(record, validation_perplexity=self._validate(record.step))
+            self.history.append(record)
+            stop = replica_sum(self._strategy, should_stop()) > 0
+            if self._is_chief and (due or stop):
+                self._save()
+            yield record
+            if stop:
+                return
+
+    def _validate(self, step: int) -> float:
+        # Every worker scores all the rows, so that all of them stop together if the model has diverged.
+        size = self.settings.batch_size // self._strategy.num_replicas_in_sync
+        perplexity = self._scorer.perplexity(ordered_batches(self.validation_rows, size))
+        if not math.isfinite(perplexity):
+            raise FloatingPointError(f"the validation perplexity is not finite at step {step}")
+        return perplexity
+
+    def _save(self) -> None:
+        finished = self.step == self.steps
+        if not finished:
+            checksum = self.rows.corpus.checksum
+            save_checkpoint(
+                self.folder.checkpoints, self.model, self._stepper.variables, self.history, checksum
+            )
+        write_metrics(self.history, self.folder.metrics)
+        draw_curves({"": self.history}, self.folder.curves)
+        if finished:
+            with atomic_write(self.folder.model) as temporary:
+                self.model.save(temporary)
+            self.folder.clear_checkpoints()
+
+
+def _starting_model(
+    settings: Settings, checkpoint: Checkpoint | None, strategy: Any, progress: Progress
+) -> gpt_keras.Transformer:
+    files = list_files(settings.data)  # A wrong path fails here, before the slow load.
+    if checkpoint or not settings.from_scratch:
+        source = checkpoint.path / MODEL if checkpoint else settings.model
+        with strategy.scope():
+            return gpt_keras.load(source, dtype=settings.precision, dropout=settings.dropout)
+    if any(map(is_corpus, settings.data)):
+        raise ValueError("from_scratch learns its vocabulary from raw text, not from a prepared corpus")
+    tokenizer = train_vocabulary(read_books(progress(files)), settings.vocab_size)
+    size: dict[str, Any] = SIZES[settings.from_scratch]
+    config = gpt_keras.Config(vocab_size=tokenizer.vocab_size, dropout=settings.dropout, **size)
+    keras.utils.set_random_seed(settings.seed)
+    with strategy.scope():
+        return gpt_keras.Transformer(config, tokenizer=tokenizer, dtype=settings.precision)

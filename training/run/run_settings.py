@@ -1,0 +1,98 @@
+"""What a training run does. Nothing here imports TensorFlow, so that bad flags fail at once."""
+
+import math
+from dataclasses import dataclass
+
+from gpt_keras_common.checks import Range, check_choice
+from gpt_keras_common.commands import DEFAULT_MODEL
+
+# Peak learning rates by optimizer, for tuning a trained model and for training a new one.
+TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
+SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
+
+SIZES = {
+    "tiny": {"context": 128, "width": 64, "layers": 2, "heads": 2},
+    "small": {"context": 256, "width": 256, "layers": 4, "heads": 4},
+    "medium": {"context": 512, "width": 512, "layers": 8, "heads": 8},
+    "base": {"context": 1024, "width": 768, "layers": 12, "heads": 12},
+}
+CHOICES = {
+    "from_scratch": tuple(SIZES),
+    "schedule": ("stlr", "constant", "cosine", "decay"),
+    "optimizer": tuple(TUNING_RATES),
+    "layout": ("packed", "paragraphs"),
+    "precision": ("float32", "mixed_bfloat16", "mixed_float16"),
+}
+DEFAULT_STEPS = 120
+DEFAULT_MAX_EPOCHS = 3
+DEFAULT_CONTEXT = 128
+
+_RANGES = {
+    "vocab_size": Range(300, 1_000_000, whole=True),
+    "steps": Range(1, 10**9, whole=True),
+    "batch_size": Range(1, 65_536, whole=True),
+    "context": Range(1, whole=True),
+    "accumulate": Range(1, 65_536, whole=True),
+    "validate_every": Range(1, whole=True),
+    "validation_tokens": Range(1, whole=True),
+    "seed": Range(0, 2**31 - 1, whole=True),
+    "ratio": Range(1),
+    "dropout": Range(0, 1, open_high=True),
+    "weight_decay": Range(0),
+    "clip_norm": Range(0),
+    "lr": Range(0, 10**6, open_low=True),
+    "epochs": Range(0, 10**6, open_low=True),
+    "cut_frac": Range(0, 1, open_low=True, open_high=True),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The flags of `training.finetune`, which its `--help` describes. None leaves the choice to the run."""
+
+    data: tuple[str, ...] = ()
+    model: str = DEFAULT_MODEL
+    from_scratch: str | None = None
+    vocab_size: int = 8000
+    schedule: str = "stlr"
+    optimizer: str = "adamw"
+    lr: float | None = None
+    cut_frac: float = 0.1
+    ratio: float = 32.0
+    weight_decay: float = 0.01
+    clip_norm: float = 1.0
+    dropout: float = 0.1
+    steps: int | None = None
+    epochs: float | None = None
+    batch_size: int = 4
+    context: int | None = None
+    accumulate: int = 1
+    layout: str = "packed"
+    precision: str = "float32"
+    validate_every: int = 40
+    validation_tokens: int = 8192
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", tuple(map(str, self.data)))
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, choices)
+        for name, allowed in _RANGES.items():
+            if (value := getattr(self, name)) is not None:
+                allowed.check(name, value)
+        if self.steps is not None and self.epochs is not None:
+            raise ValueError("give steps or epochs, not both")
+
+    @property
+    def peak_rate(self) -> float:
+        return self.lr or (SCRATCH_RATES if self.from_scratch else TUNING_RATES)[self.optimizer]
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size * self.accumulate
+
+    def total_steps(self, rows: int) -> int:
+        """The length of a run over this many rows. By default a short text is not learned by rote."""
+        steps = math.ceil((self.epochs or DEFAULT_MAX_EPOCHS) * rows / self.rows_per_step)
+        return self.steps or (steps if self.epochs else min(steps, DEFAULT_STEPS))
