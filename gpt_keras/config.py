@@ -18,6 +18,7 @@ class Config:
     activation: Literal["gelu_tanh", "gelu", "relu"] = "gelu_tanh"
     epsilon: float = 1e-5
     dropout: float = 0.1
+    tied_output: bool = True  # Whether the token embedding also turns hidden states into logits.
 
     def __post_init__(self) -> None:
         for name in ("vocab_size", "context", "width", "layers", "heads"):

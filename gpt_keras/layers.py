@@ -29,7 +29,8 @@ class Past(NamedTuple):
     visible_BS: tf.Tensor
 
 
-def _initializer(stddev: float) -> Any:
+def initializer(stddev: float) -> Any:
+    """Normal noise or, for weights that will be loaded, zeros that cost nothing."""
     return keras.initializers.RandomNormal(stddev=stddev) if stddev else _untouched_zeros
 
 
@@ -68,7 +69,7 @@ class Conv1D(keras.layers.Layer):
         self.units, self.stddev = units, stddev
 
     def build(self, input_shape: Shape) -> None:
-        self.kernel = self.add_weight((self.units, input_shape[-1]), _initializer(self.stddev), name="kernel")
+        self.kernel = self.add_weight((self.units, input_shape[-1]), initializer(self.stddev), name="kernel")
         self.bias = self.add_weight((self.units,), "zeros", name="bias")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -106,7 +107,7 @@ class EmbeddingLayer(_Configured):
 
     def build(self, input_shape: Shape | None = None) -> None:
         self.tokens, self.positions = (
-            self.add_weight((rows, self.config.width), _initializer(self.stddev), autocast=False, name=name)
+            self.add_weight((rows, self.config.width), initializer(self.stddev), autocast=False, name=name)
             for name, rows in (("tokens", self.config.vocab_size), ("positions", self.config.context))
         )
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from gpt_keras import identity, ops, randomness
 from gpt_keras.config import Config
 from gpt_keras.formats.keras_file import Origin, check_version
-from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, register
+from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, initializer, register
 from gpt_keras.memory import Memory
 from gpt_keras.shapes import sizes
 from gpt_keras.tokenizers import TOKENIZER_FILES, Tokenizer
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 @register
 class Transformer(keras.Model):
-    """GPT-1 or GPT-2, with its output tied to its token embedding. It is built on construction."""
+    """GPT-1 or GPT-2. It is built on construction."""
 
     def __init__(
         self, config: Config, tokenizer: Tokenizer | None = None, *, stddev: float = 0.02, **kwargs: Any
@@ -43,6 +43,9 @@ class Transformer(keras.Model):
             Block(config, self._stddev, name=f"block_{i}", dtype=policy) for i in range(config.layers)
         ]
         self.ln_f = Norm(config.epsilon, name="ln_f", dtype=policy) if config.norm == "pre" else None
+        if not config.tied_output:
+            shape = (config.vocab_size, config.width)
+            self.lm_head = self.add_weight(shape, initializer(self._stddev), autocast=False, name="lm_head")
         self.seeds = keras.random.SeedGenerator()
         self.embedding.build((None, None))
         for layer in self.layers[1:]:
@@ -125,11 +128,21 @@ class Transformer(keras.Model):
             new = new.without_padding(tf.broadcast_to(padding_mask, [rows, steps]))
         return tf.cast(x_BTD, tf.float32), new
 
+    @property
+    def output_matrix(self) -> keras.Variable:
+        """[vocabulary, width]: a token's logit is the product of its row with the hidden state."""
+        return self.embedding.tokens if self.config.tied_output else self.lm_head
+
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
         """In float32 under every policy: GPT-2's logits lie near -100, where bfloat16 steps by 0.5."""
-        return ops.project(hidden, self.embedding.tokens)
+        return ops.project(hidden, self.output_matrix)
+
+    def hidden_gradient(self, logit_gradient_BV: tf.Tensor) -> tf.Tensor:
+        """Carry a gradient back through `logits`, to the hidden state [B, D] that they came from."""
+        return ops.blend(logit_gradient_BV, self.output_matrix)
 
     def expected_embedding(self, probs_BV: tf.Tensor) -> tf.Tensor:
+        """The mean input embedding [B, D] of a token drawn with these probabilities."""
         return ops.blend(probs_BV, self.embedding.tokens)
 
     def compute_output_spec(

@@ -48,7 +48,7 @@ def backend(model: Transformer, both_ways: bool) -> "Rounded":
 
 def weights(model: Transformer) -> list[keras.Variable]:
     """The matrices that a pass multiplies by."""
-    return [model.embedding.tokens, *(weight for weight in model.weights if weight.name == "kernel")]
+    return [model.output_matrix, *(weight for weight in model.weights if weight.name == "kernel")]
 
 
 class Rounded(Backend):
@@ -100,6 +100,9 @@ class Rounded(Backend):
         return _linear(x_RI, centred, weight_OI.shape[0], lambda dy: self._back(number, dy))
 
     def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        if id(weight_OI) not in self._numbers:
+            # An embedding that is not also the output. Only PPLM's look-ahead multiplies by it.
+            return super().blend(y_RO, weight_OI)
         number = self._numbers[id(weight_OI)]
         return _linear(
             y_RO, lambda y: self._back(number, y), weight_OI.shape[1], lambda dx: self._maps.apply(number, dx)

@@ -173,3 +173,15 @@ def test_a_padded_batch_leaves_a_memory_that_can_be_continued(tiny_model):
     memory = Memory.empty(tiny_model.config, 2, 8).append(new)
     hidden, _ = tiny_model.forward(IDS[following][:, None], memory)
     assert_allclose(tiny_model.logits(hidden)[:, 0], tiny_model(IDS).numpy()[following], atol=1e-4)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_the_hidden_gradient_is_the_gradient_through_the_logits(make_model, tied):
+    model = make_model(layers=1, tied_output=tied)
+    hidden = tf.random.stateless_normal([2, 32], [0, 1])
+    upstream = tf.random.stateless_normal([2, model.config.vocab_size], [0, 2])
+    with tf.GradientTape() as tape:
+        tape.watch(hidden)
+        logits = model.logits(hidden)
+    assert_allclose(model.hidden_gradient(upstream), tape.gradient(logits, hidden, upstream), atol=1e-4)
+    assert np.allclose(model.hidden_gradient(upstream), model.expected_embedding(upstream)) == tied
