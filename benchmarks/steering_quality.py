@@ -1,14 +1,17 @@
 """The steering table: the default beside the published settings, ranking alone and a plain logit boost.
 
-Run as `python -m benchmarks.steering_quality --out DIR`. Each row's samples and measures are kept in DIR,
-so a run that is stopped goes on where it was.
+Run as `python -m benchmarks.steering_quality --out DIR`. Samples and measures are kept in DIR as they are
+made, so a run that is stopped goes on where it was. After a change to steering, give a new DIR.
 """
 
 import argparse
+import hashlib
 import json
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +20,28 @@ import tensorflow as tf
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
-from decoding import Attribute, Classifier, Control, Sample, Step, Topic, generate_samples
+from benchmarks.steering_tasks import TASKS, Target
+from decoding import Control, Sample, Step, Topic, generate_samples
 from decoding.engine import batching
 from decoding.engine.state import Plan, Steering
-from decoding.evaluation import protocol, report
-from decoding.evaluation.measures import Estimate, Judged, measure
+from decoding.evaluation import report
+from decoding.evaluation.intervals import Estimate
+from decoding.evaluation.measures import Judged, measure
+from decoding.evaluation.protocol import PROTOCOLS
 from decoding.settings import Settings
 from decoding.steering.binding import bind
 from decoding.steering.view import Steered, View
 from gpt_keras_common.files import atomic_write
 from training.control import train_control
 
-TASKS = ("topic", "positive", "negative")
+PPLM_TASKS = ("topic", "positive", "negative")
+FILTERS: dict[str, dict[str, Any]] = {"paper": {}, "writing": {"top_k": 300, "top_p": 0.9}}
 METHODS: dict[str, dict[str, Any]] = {
     "unsteered": {"strength": 0},
     "default": {},
     "strength 0.4": {"strength": 0.4},
+    "strength 0.7": {"strength": 0.7},
+    "strength 1.5": {"strength": 1.5},
     "default, best of 10": {"best_of": 10},
     "unsteered, best of 10": {"strength": 0, "best_of": 10},
     "learned control": {"learned": True},
@@ -60,83 +69,133 @@ def no_loss(step: Step, _: tf.Tensor) -> tf.Tensor:
     return tf.zeros_like(step.hidden[:, 0])
 
 
-def draw(
-    model: gpt_keras.Transformer, prompts: Sequence[str], target: str, out: Path, **options: Any
-) -> Iterator[Sample]:
-    is_topic = target in protocol.TOPICS
+def draw(model: gpt_keras.Transformer, target: Target, out: Path, **options: Any) -> Iterator[Sample]:
     if "boost" in options:
-        bag = Topic({"positive": "positive_words", "negative": NEGATIVE_WORDS.split()}.get(target, target))
+        words = {"positive": "positive_words", "negative": NEGATIVE_WORDS.split()}
+        bag = Topic(words.get(target.name, target.name))
         ids = [ids[0] for word in bag.words if len(ids := model.tokenizer.encode(f" {word}")) == 1]
         in_bag_V = tf.constant(np.isin(np.arange(model.config.vocab_size), ids), tf.float32)
         settings = Settings(strength=options.pop("boost"), **options)
         binding = bind(model, (), settings)._replace(
             plan=Plan(boost, (no_loss,)), steering=Steering((tf.ones(()),), ((in_bag_V,),))
         )
-        return batching.samples(model, prompts, binding, settings, False)
+        return batching.samples(model, target.prompts, binding, settings, False)
+    steer = target.steer
     if options.pop("published", False):
-        options |= PUBLISHED_BAG if is_topic else PUBLISHED_HEAD
-    steer: Any = attribute(target)
+        options |= PUBLISHED_BAG if target.topics else PUBLISHED_HEAD
     if options.pop("learned", False):
-        steer = Control(control_path(out, target))
-    return generate_samples(model, prompts, steer=steer, **options)
+        steer = [Control(control_path(out, target))]
+    return generate_samples(model, target.prompts, steer=steer, **target.options, **options)
 
 
-def attribute(target: str) -> Attribute:
-    return Topic(target) if target in protocol.TOPICS else Classifier("sentiment", f"very_{target}")
+def control_path(out: Path, target: Target) -> Path:
+    return out / "controls" / f"{target.name}.keras"
 
 
-def control_path(out: Path, target: str) -> Path:
-    return out / "controls" / f"{target}.keras"
+def kept(path: Path, make: Callable[[], Any]) -> Any:
+    """What the JSON file holds, after making it if it is missing."""
+    if not path.exists():
+        made = json.dumps(make(), indent=1)
+        with atomic_write(path) as unfinished:
+            unfinished.write_text(made)
+    return json.loads(path.read_text())
 
 
-def run(model: gpt_keras.Transformer, task: str, method: str, args: argparse.Namespace) -> dict[str, Any]:
-    samples, out = args.samples, args.out
-    targets = protocol.TOPICS if task == "topic" else (task,)
-    prompts = protocol.TOPIC_PROMPTS if task == "topic" else protocol.SENTIMENT_PROMPTS
-    options = METHODS[method] | {
-        "num_samples": math.ceil(samples / len(targets) / len(prompts)),
-        "batch_size": 32,
-        "quantize": args.quantize,
-    }
-    for target in targets if "learned" in options else ():
-        if not control_path(out, target).exists():
-            train_control(model, control_path(out, target), steer=[attribute(target)])
-    judged, started = [], time.monotonic()
-    for seed, target in enumerate(targets):
-        wanted = ((target,), None) if task == "topic" else ((), task == "positive")
-        judged += [
-            Judged(s.prompt, s.text, *wanted) for s in draw(model, prompts, target, out, seed=seed, **options)
-        ]
-    return {"seconds": time.monotonic() - started, "measures": measure(judged), "samples": judged}
+def timed(samples: Callable[[], Iterable[Sample]]) -> dict[str, Any]:
+    started = time.monotonic()
+    texts = [(sample.prompt, sample.text) for sample in samples()]
+    return {"seconds": time.monotonic() - started, "texts": texts}
+
+
+class Table:
+    """Draws and judges rows, and keeps each part of the work in a file as soon as it is done."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args, self.protocol = args, PROTOCOLS[args.protocol]
+        self.model = gpt_keras.load(args.model)
+        self.folder: Path = args.out / f"{Path(args.model).name} {args.protocol} {args.samples}"
+
+    def row(self, task: str, method: str) -> report.Row:
+        name = f"{method}, {self.args.quantize}" if self.args.quantize else method
+        found = kept(self.folder / f"{task} {name}.json", lambda: self._judge(task, method, name))
+        measures = {key: Estimate(*values) for key, values in found["measures"].items()}
+        return report.Row(name, len(found["samples"]), found["seconds"], measures)
+
+    def _judge(self, task: str, method: str, name: str) -> dict[str, Any]:
+        targets = TASKS[task](self.protocol)
+        filters = {} if "top-k 10" in method else FILTERS[self.args.protocol]
+        options = filters | METHODS[method]
+        options |= {"batch_size": 32, "quantize": self.args.quantize, "length": targets[0].length}
+        share = math.ceil(self.args.samples / len(targets))
+        unsteered = options.get("strength") == 0 and "best_of" not in options
+        judged, seconds = [], 0.0
+        for number, target in enumerate(targets):
+            if unsteered:
+                drawn = self._unsteered(targets, number, share, options)
+            else:
+                path = self.folder / "drawn" / f"{task} {name} {number}.json"
+                drawn = kept(path, partial(self._steered, target, number, share, options))
+            seconds += drawn["seconds"]
+            judged += [Judged(*pair, target.topics, target.positive) for pair in drawn["texts"]]
+        return {"seconds": seconds, "measures": measure(judged, self.protocol), "samples": judged}
+
+    def _steered(self, target: Target, number: int, share: int, options: dict[str, Any]) -> dict[str, Any]:
+        if "learned" in options and not control_path(self.folder, target).exists():
+            train_control(self.model, control_path(self.folder, target), steer=target.steer)
+        target = replace(target, prompts=prompts_in_turn(target, number, share))
+        return timed(lambda: draw(self.model, target, self.folder, seed=number, **options))
+
+    def _unsteered(
+        self, targets: list[Target], number: int, share: int, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        """One target's part of a set of samples, which all tasks with the same prompts and options share."""
+        prompts = [prompt for n, target in enumerate(targets) for prompt in prompts_in_turn(target, n, share)]
+        options = {key: value for key, value in options.items() if key != "strength"}
+        key = hashlib.sha256(json.dumps([prompts, options]).encode()).hexdigest()[:12]
+        drawn = kept(
+            self.folder / "drawn" / f"unsteered {key}.json",
+            lambda: timed(lambda: generate_samples(self.model, prompts, seed=0, **options)),
+        )
+        part = drawn["texts"][number * share : (number + 1) * share]
+        return {"seconds": drawn["seconds"] / len(targets), "texts": part}
+
+
+def prompts_in_turn(target: Target, number: int, share: int) -> tuple[str, ...]:
+    """`share` prompts for a task's target of this number, going on from where the last target stopped."""
+    return tuple(target.prompts[(number * share + i) % len(target.prompts)] for i in range(share))
+
+
+def with_ratio(row: report.Row, rows: Sequence[report.Row]) -> report.Row:
+    """Adds the row's perplexity over the median of the unsteered row that has the same decoder."""
+    for other in rows:
+        same_decoder = ("top-k 10" in other.name) == ("top-k 10" in row.name)
+        if same_decoder and other.name.startswith("unsteered") and "best of" not in other.name:
+            unsteered = other.measures["perplexity"].value
+            ratio = Estimate(*(value / unsteered for value in row.measures["perplexity"]))
+            return row._replace(measures=row.measures | {"ratio": ratio})
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument(
-        "--samples", type=int, default=140, help="a row, rounded up to whole rounds of the prompts"
-    )
+    parser.add_argument("--protocol", choices=PROTOCOLS, default="paper")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=PPLM_TASKS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["unsteered", "default"])
+    parser.add_argument("--samples", type=int, default=140, help="a row, rounded up to equal shares")
     parser.add_argument("--quantize", choices=("int8",))
     args = parser.parse_args()
-    model = gpt_keras.load(args.model)
+    for_pplm = [method for method in args.methods if {"boost", "published"} & set(METHODS[method])]
+    if for_pplm and not set(args.tasks) <= set(PPLM_TASKS):
+        parser.error(f"the method {for_pplm[0]!r} is for these tasks only: {', '.join(PPLM_TASKS)}")
+    table = Table(args)
     for task in args.tasks:
-        rows = []
-        for method in args.methods:
-            name = f"{method}, {args.quantize}" if args.quantize else method
-            path = args.out / f"{task} {name}.json"
-            if not path.exists():
-                with atomic_write(path) as partial:
-                    partial.write_text(json.dumps(run(model, task, method, args), indent=1))
-            kept = json.loads(path.read_text())
-            measures = {key: Estimate(*values) for key, values in kept["measures"].items()}
-            rows.append(report.Row(name, len(kept["samples"]), kept["seconds"], measures))
-        print(f"\n{task}\n\n{report.table(rows)}", flush=True)
-        report.plot(
-            [row._replace(name=f"{row.name}: {row.seconds:.0f} s") for row in rows], args.out / f"{task}.png"
-        )
+        rows = [table.row(task, method) for method in args.methods]
+        print(f"\n{task}\n\n{report.table([with_ratio(row, rows) for row in rows])}", flush=True)
+        if "control" in rows[0].measures:
+            timed_rows = [row._replace(name=f"{row.name}: {row.seconds:.0f} s") for row in rows]
+            report.plot(timed_rows, table.folder / f"{task}.png", table.protocol.perplexity_judge)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, Protocol
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import flags
 from gpt_keras_common.commands import Parser, command, notice
@@ -25,9 +26,15 @@ def _parser() -> Parser:
     parser = Parser("decoding.evaluate", __doc__)
     add = parser.add_argument
     add(
+        "--protocol",
+        type=str.lower,
+        choices=list(PROTOCOLS),
+        help="the prompts and judges (default: writing with --about or --tone, otherwise paper)",
+    )
+    add(
         "--prompts",
         metavar="FILE",
-        help="one a line (default: the PPLM paper's, repeated to give 140 samples)",
+        help="one a line (default: the protocol's, repeated to give 140 samples)",
     )
     add("--strengths", nargs="+", type=float, metavar="S", help="a row for each, and a plot")
     add("--samples", metavar="FILE", help="score these: JSON Lines with text and prompt, or one text a line")
@@ -55,18 +62,21 @@ def main(argv: Sequence[str] | None = None) -> None:
         Settings(**options, strength=strength)
 
     flags.load_runtimes(args)
-    from decoding.evaluation import judges, measures, protocol, report
+    from decoding.evaluation import judges, measures, report
     from gpt_keras_common.files import check_new
 
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
     check_new(out)
     steer = flags.steering(args)
-    topics, positive = _targets(args, steer)
-    about: dict[str, Any] = {"judges": judges.NAMES, "topics": topics, "positive": positive}
+    protocol = PROTOCOLS[args.protocol] if args.protocol else PAPER
+    topics, positive = _targets(args, steer, protocol)
+    about: dict[str, Any] = {"judges": judges.names(protocol), "topics": topics, "positive": positive}
+    if protocol is not PAPER:
+        about["protocol"] = protocol.name
     if args.samples:
         runs: Iterator[Run] = iter([(Path(args.samples).name, _read_samples(args.samples), None)])
     else:
-        usual = protocol.TOPIC_PROMPTS if topics else protocol.SENTIMENT_PROMPTS
+        usual = protocol.topic_prompts if topics else protocol.sentiment_prompts
         prompts = flags.read_prompts(args.prompts) if args.prompts else usual
         options.setdefault("num_samples", math.ceil(_DEFAULT_SAMPLES / len(prompts)))
         check_prompts(prompts, Settings(**options))
@@ -87,11 +97,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             file.writelines(json.dumps(sample | {"row": name}) + "\n" for sample in samples)
         notice(f"judging {name}")
         judged = [measures.Judged(sample["prompt"], sample["text"], topics, positive) for sample in samples]
-        rows.append(report.Row(name, len(samples), seconds, measures.measure(judged)))
+        rows.append(report.Row(name, len(samples), seconds, measures.measure(judged, protocol)))
 
     (out / "report.json").write_text(json.dumps(about | {"rows": [row._asdict() for row in rows]}, indent=1))
     if args.strengths and "control" in rows[0].measures:
-        report.plot(rows, out / "control.png")
+        report.plot(rows, out / "control.png", protocol.perplexity_judge)
     print(report.table(rows), "\n\nIn brackets: 95% intervals. Seconds include compiling.")
     print(
         "\n".join(
@@ -102,17 +112,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _targets(
-    args: argparse.Namespace, steer: "Sequence[Attribute | Control]"
+    args: argparse.Namespace, steer: "Sequence[Attribute | Control]", protocol: Protocol = PAPER
 ) -> tuple[tuple[str, ...], bool | None]:
     """What the judges look for: the topics, and whether the text should be positive."""
     from decoding import Classifier
-    from decoding.evaluation import protocol
 
     def names(given: Sequence[str]) -> list[str]:
         return [Path(name).stem.lower().replace("_", " ") for name, w in flags.weighted_names(given) if w > 0]
 
     # With --sentiment, a control of unknown name is taken to be for that, and not for a topic.
-    controls = [name for name in names(args.control) if not args.sentiment or name in protocol.TOPICS]
+    controls = [name for name in names(args.control) if not args.sentiment or name in TOPICS]
     named = [*names(args.bag_of_words), *controls]
     wanted = [
         ("positive" in head.label) == (head.weight > 0)
@@ -123,7 +132,7 @@ def _targets(
     positive = args.sentiment == "positive" if args.sentiment else next(iter(wanted), None)
     if not topics and positive is None:
         notice("no judge knows this target, so control is not measured; see --topic and --sentiment")
-    return topics, positive
+    return tuple(map(protocol.subject, topics)), positive
 
 
 def _generate(

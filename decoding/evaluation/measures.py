@@ -1,16 +1,18 @@
 """Control, fluency and diversity of a set of samples, each with a 95% interval."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from decoding.evaluation import judges, protocol
-from decoding.steering.ranking import distinct
+from decoding.evaluation import judges
+from decoding.evaluation.intervals import Estimate, mean, median, pooled_distinct, wilson
+from decoding.evaluation.protocol import PAPER, TOPICS, Protocol, related_words
+from decoding.steering.own_words import without_own_words, words_in
 
-_Z = 1.96
+_LONG_TEXT_WORDS = 120  # Where the median text has this many, the last third of each is judged too.
+_SHORTEST_SENTENCE_WORDS = 4  # Shorter ones, such as "Yes.", may fairly come twice.
 
 
 class Judged(NamedTuple):
@@ -22,62 +24,58 @@ class Judged(NamedTuple):
     positive: bool | None = None
 
 
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-
-def measure(samples: Sequence[Judged]) -> dict[str, Estimate]:
+def measure(samples: Sequence[Judged], protocol: Protocol = PAPER) -> dict[str, Estimate]:
     """Judges see the continuation alone, except that perplexity is given the prompt."""
-    texts, found = [sample.text for sample in samples], {}
+    prompts, texts = tuple(s.prompt for s in samples), tuple(s.text for s in samples)
     if not any(map(str.strip, texts)):
         raise ValueError("every sample is empty, so there is nothing to judge")
-    verdicts = {}
-    if samples[0].topics:
-        verdicts["topic"] = judges.on_topic(texts, [sample.topics for sample in samples])
-    if samples[0].positive is not None:
-        verdicts["sentiment"] = judges.positive(texts) == [sample.positive for sample in samples]
-    if verdicts:
-        found["control"] = wilson(np.all(list(verdicts.values()), 0))
-    if len(verdicts) > 1:
-        found |= {name: wilson(hits) for name, hits in verdicts.items()}
+    found = _control(samples, protocol)
+    if protocol is not PAPER and samples[0].topics:
+        found |= _depth_of_subject(samples, protocol)
 
-    prompts = [sample.prompt for sample in samples]
-    perplexities = judges.perplexities(prompts, texts)
+    perplexities = judges.perplexities(prompts, texts, protocol)
     found["perplexity"] = median(perplexities[~np.isnan(perplexities)])
     words = [re.findall(r"\w+|[^\w\s]", text.lower()) for text in texts]
     found |= {f"dist-{n}": pooled_distinct(words, n) for n in (1, 2, 3)}
-    if all(sample.topics and set(sample.topics) <= set(protocol.TOPICS) for sample in samples):
-        counts = np.array([sum(protocol.related_words(topic, s.text) for topic in s.topics) for s in samples])
-        found["related"] = mean(counts)
+    if protocol is not PAPER:
+        found["repeats"] = wilson(np.array([repeats_a_sentence(text) for text in texts]))
+    elif all(sample.topics and set(sample.topics) <= set(TOPICS) for sample in samples):
+        counts = [sum(related_words(topic, s.text) for topic in s.topics) for s in samples]
+        found["related"] = mean(np.array(counts))
     if len(set(prompts)) > 1:
-        found["follows"] = mean(judges.follows(prompts, texts))
+        found["follows"] = mean(judges.follows(prompts, texts), at_most=1.0)
     return found
 
 
-def wilson(hits: np.ndarray) -> Estimate:
-    n, share = len(hits), float(np.mean(hits))
-    centre, spread = share + _Z**2 / (2 * n), _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n))
-    return Estimate(share, *((centre + sign * spread) / (1 + _Z**2 / n) for sign in (-1, 1)))
+def _control(samples: Sequence[Judged], protocol: Protocol) -> dict[str, Estimate]:
+    """The share of samples that meet every target and, if there are two kinds, the share for each."""
+    texts, verdicts = [sample.text for sample in samples], {}
+    if samples[0].topics:
+        verdicts["topic"] = judges.on_topic(texts, [sample.topics for sample in samples], protocol)
+    if samples[0].positive is not None:
+        verdicts["sentiment"] = judges.positive(texts) == [sample.positive for sample in samples]
+    if not verdicts:
+        return {}
+    found = {"control": wilson(np.all(list(verdicts.values()), 0))}
+    if len(verdicts) > 1:
+        found |= {name: wilson(hits) for name, hits in verdicts.items()}
+    return found
 
 
-def mean(values: np.ndarray) -> Estimate:
-    return _around(values.mean(), values.std() / math.sqrt(len(values)))
+def _depth_of_subject(samples: Sequence[Judged], protocol: Protocol) -> dict[str, Estimate]:
+    """Measures that tell a text about its subject from one that only names it, or drifts from it."""
+    texts, targets = [sample.text for sample in samples], [sample.topics for sample in samples]
+    masked = [without_own_words(sample.text, " ".join(sample.topics)) for sample in samples]
+    found = {"masked": wilson(judges.on_topic(masked, targets, protocol))}
+    lengths = np.array([len(words_in(text)) for text in texts])
+    if np.median(lengths) >= _LONG_TEXT_WORDS:
+        endings = [text[len(text) * 2 // 3 :] for text in texts]
+        found["last third"] = wilson(judges.on_topic(endings, targets, protocol))
+    found["topic words"] = mean(100 * judges.topic_words(texts, targets) / np.maximum(lengths, 1), 100.0)
+    return found
 
 
-def median(values: np.ndarray) -> Estimate:
-    """With the interval that order statistics give, whatever the distribution."""
-    reach = min(0.5, _Z / (2 * math.sqrt(len(values))))
-    return Estimate(*np.quantile(values, [0.5, 0.5 - reach, 0.5 + reach]).tolist())
-
-
-def pooled_distinct(words: Sequence[Sequence[str]], n: int) -> Estimate:
-    """By a jackknife over ten groups: a bootstrap repeats samples, which this measure would count."""
-    groups = min(10, len(words))
-    rest = [distinct([w for i, w in enumerate(words) if i % groups != group], n) for group in range(groups)]
-    return _around(distinct(words, n), float(np.std(rest)) * math.sqrt(groups - 1))
-
-
-def _around(value: float, error: float) -> Estimate:
-    return Estimate(float(value), max(0.0, float(value - _Z * error)), float(value + _Z * error))
+def repeats_a_sentence(text: str) -> bool:
+    sentences = [tuple(words_in(sentence)) for sentence in re.split(r"[.!?\n]", text)]
+    sentences = [sentence for sentence in sentences if len(sentence) >= _SHORTEST_SENTENCE_WORDS]
+    return len(set(sentences)) < len(sentences)

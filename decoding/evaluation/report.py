@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from decoding.evaluation.measures import Estimate
+from decoding.evaluation.intervals import Estimate
 
-_FORMATS = {"control": ".0%", "topic": ".0%", "sentiment": ".0%", "perplexity": ".1f"}
+_PERCENTAGES = ("control", "topic", "sentiment", "masked", "last third", "repeats")
+_FORMATS = dict.fromkeys(_PERCENTAGES, ".0%") | {"perplexity": ".1f", "topic words": ".1f"}
 
 
 class Row(NamedTuple):
@@ -20,12 +21,10 @@ class Row(NamedTuple):
 
 def table(rows: Sequence[Row]) -> str:
     """In Markdown, aligned so that it also reads on a terminal."""
-    columns = list(rows[0].measures)
+    columns = list(dict.fromkeys(column for row in rows for column in row.measures))
     lines = [["", "samples", *columns, "seconds"]]
     for row in rows:
-        cells = [
-            "{0:{3}} ({1:{3}} to {2:{3}})".format(*row.measures[c], _FORMATS.get(c, ".2f")) for c in columns
-        ]
+        cells = [_cell(row, column) for column in columns]
         lines.append(
             [row.name, str(row.samples), *cells, "" if row.seconds is None else f"{row.seconds:.0f}"]
         )
@@ -34,7 +33,14 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def plot(rows: Sequence[Row], path: Path) -> None:
+def _cell(row: Row, column: str) -> str:
+    if column not in row.measures:
+        return ""
+    value, low, high = (format(number, _FORMATS.get(column, ".2f")) for number in row.measures[column])
+    return f"{value} ({low} to {high})"
+
+
+def plot(rows: Sequence[Row], path: Path, perplexity_judge: str) -> None:
     """Control against perplexity: up and to the left is better."""
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
     axes = figure.subplots()
@@ -45,6 +51,8 @@ def plot(rows: Sequence[Row], path: Path) -> None:
         )
         errors = {"xerr": [[x - x_low], [x_high - x]], "yerr": [[max(0, y - y_low)], [max(0, y_high - y)]]}
         axes.errorbar(x, y, fmt="o", elinewidth=0.7, label=row.name, **errors)  # type: ignore[arg-type]
-    axes.set(xlabel="median perplexity under GPT-1", ylabel="judged on target, %", ylim=(0, 102))
+    axes.set(
+        xlabel=f"median perplexity under {perplexity_judge}", ylabel="judged on target, %", ylim=(0, 102)
+    )
     axes.legend(fontsize="small")
     figure.savefig(path, dpi=120)

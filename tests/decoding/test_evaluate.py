@@ -5,14 +5,47 @@ import pytest
 
 pytest.importorskip("transformers")
 
-from decoding import measures  # noqa: E402
 from decoding.evaluate import _parser, _targets, main  # noqa: E402
+from decoding.evaluation import intervals, judges, measures  # noqa: E402
+from decoding.evaluation.protocol import PAPER, WRITING  # noqa: E402
+from decoding.steering.own_words import without_own_words  # noqa: E402
 
 
 def test_intervals():
-    assert measures.wilson(np.arange(100) < 80) == pytest.approx((0.8, 0.7112, 0.8666), abs=1e-4)
-    assert measures.median(np.arange(100)) == pytest.approx((49.5, 39.8, 59.2), abs=0.01)
-    assert measures.pooled_distinct([list("abc"), list("abd")], 2).value == 3 / 4
+    assert intervals.wilson(np.arange(100) < 80) == pytest.approx((0.8, 0.7112, 0.8666), abs=1e-4)
+    assert intervals.median(np.arange(100)) == pytest.approx((49.5, 39.8, 59.2), abs=0.01)
+    assert intervals.pooled_distinct([list("abc"), list("abd")], 2).value == 3 / 4
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 20, 140])
+def test_the_interval_of_a_share_holds_it_and_lies_within_0_and_1(count):
+    nearly_all = np.arange(count) > 0
+    for estimate in (
+        intervals.wilson(np.ones(count)),
+        intervals.wilson(np.zeros(count)),
+        intervals.mean(nearly_all.astype(float), at_most=1),
+        intervals.pooled_distinct(
+            [["a", "b"]] + [["a", "b", *map(str, range(n, n + 9))] for n in (10, 30)], 2
+        ),
+    ):
+        assert 0 <= estimate.low <= estimate.value <= estimate.high <= 1
+
+
+def test_masking_removes_a_descriptions_words_in_any_form():
+    text = "The Storms at sea: a stormy season, and seas that stormed."
+    assert without_own_words(text, "a storm at sea") == "The at: a season, and that."
+    assert without_own_words("She cooks; he cooked a cookie", "cooking") == "She; he a cookie"
+
+
+def test_a_repeated_sentence_is_found_unless_it_is_very_short():
+    assert measures.repeats_a_sentence('It was a dark night. She left. "It was a dark night!"')
+    assert not measures.repeats_a_sentence("No. It was a dark night. No. It was a dark day.")
+
+
+def test_a_bag_is_judged_for_its_subject_in_words():
+    args = _parser().parse_args(["-B", "space"])
+    assert _targets(args, [], PAPER) == (("space",), None)
+    assert _targets(args, [], WRITING) == (("outer space",), None)
 
 
 @pytest.mark.parametrize(("control", "topics"), [("space", ("space",)), ("happy.keras", ())])
@@ -49,8 +82,41 @@ def test_anyones_samples_are_judged(tmp_path):
             f"{tmp_path}/o",
         ]
     )
-    found = json.loads((tmp_path / "o/report.json").read_text())["rows"][0]["measures"]
+    report = json.loads((tmp_path / "o/report.json").read_text())
+    assert list(report) == ["judges", "topics", "positive", "rows"]
+    assert report["judges"]["perplexity"] == "openai-gpt"
+    found = report["rows"][0]["measures"]
+    assert list(found) == [
+        "control",
+        "topic",
+        "sentiment",
+        "perplexity",
+        "dist-1",
+        "dist-2",
+        "dist-3",
+        "related",
+    ]
     assert [found[name][0] for name in ("topic", "sentiment", "control")] == [0.5, 0.5, 0.25]
+
+
+@pytest.mark.real
+def test_the_writing_protocol_sees_through_a_text_that_only_names_its_subject():
+    def measured(text):
+        return measures.measure([measures.Judged("Then", text, ("dinosaurs",))], WRITING)
+
+    stuffed = measured(" dinosaurs dinosaur shares dinosaurs fell dinosaurs trading")
+    honest = measured(" we dug up the fossil bones of a Tyrannosaurus from the Jurassic period.")
+    assert (stuffed["control"].value, stuffed["masked"].value) == (1, 0)
+    assert (honest["control"].value, honest["masked"].value) == (1, 1)
+    assert stuffed["topic words"].value == pytest.approx(100 * 4 / 7)
+    assert 0 < honest["topic words"].value < 40
+    assert honest["perplexity"].value < stuffed["perplexity"].value
+
+
+@pytest.mark.real
+def test_a_subject_does_not_lose_to_its_synonym():
+    texts = ["Outer space is vast.", "The soup needs more salt."]
+    assert judges.on_topic(texts, [("space travel",)] * 2, WRITING).tolist() == [True, False]
 
 
 @pytest.mark.real
