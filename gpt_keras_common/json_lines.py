@@ -33,12 +33,12 @@ class Record:
         """An object's fields under lower-case names, so that "Text" is "text". Other values have none."""
         if not isinstance(self.value, dict):
             return {}
-        return {class_name(name): _plain(value) for name, value in self.value.items()}
+        return {class_name(name): plain_value(value) for name, value in self.value.items()}
 
     def text(self, *names: str) -> str | None:
         """The record itself if it is a string, or else the string in the first of these fields."""
         if isinstance(self.value, str):
-            return _plain(self.value)
+            return plain_value(self.value)
         fields = self.fields
         return next((fields[name] for name in names if isinstance(fields.get(name), str)), None)
 
@@ -87,8 +87,8 @@ def _array_in(value: Any) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
-def _plain(value: Any) -> Any:
-    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
+def plain_value(value: Any) -> Any:
+    """A string with plain newlines, and without the half of a surrogate pair that JSON can spell."""
     if not isinstance(value, str):
         return value
     return plain_newlines(value).encode(errors="replace").decode()

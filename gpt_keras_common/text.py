@@ -1,10 +1,15 @@
 """Text as people save and type it."""
 
 import codecs
+import gzip
 import os
 import re
 import unicodedata
 import warnings
+import zlib
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import IO
 
 import chardet
 
@@ -17,16 +22,30 @@ _ENCODINGS = (
 # These show in the bytes themselves, by a byte order mark or by their structure. Any other is a guess.
 _CERTAIN = {"ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"}
 
+# For a regular expression's [...]: the letters of scripts that are written without spaces between words.
+UNSPACED = (
+    r"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
+    r"\u3005\u3040-\u30ff\uff66-\uff9f"  # Japanese kana
+    r"\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"  # Chinese characters
+)
+
+
+class NotTextError(ValueError):
+    """A picture, a word processor's file or the like."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(f"{source} is not text; save it as plain text in UTF-8")
+
 
 def decode_text(raw: bytes, source: str) -> str:
     """The text of `raw` with plain newlines and spaces; `source` names it in errors and notices."""
     encoding = chardet.detect(raw, max_bytes=max(1, len(raw)), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
-        raise ValueError(f"{source} is not text; save it as plain text in UTF-8")
+        raise NotTextError(source)
     # Unlike `bytes.decode`, this leaves out a last character that was cut in half.
     text = codecs.getincrementaldecoder(encoding)(errors="replace").decode(raw)
-    if "\0" in text:
-        raise ValueError(f"{source} is not text; save it as plain text in UTF-8")
+    if "\0" in text or text.startswith("{\\rtf"):
+        raise NotTextError(source)
     if encoding.lower() not in _CERTAIN and text.encode() != raw:
         warnings.warn(
             f"{source} is not UTF-8, so its encoding was guessed: {encoding}."
@@ -41,12 +60,30 @@ def plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
-    with open(path, "rb") as file:
-        raw = file.read(max_bytes + 1)
-    if len(raw) > max_bytes:
-        raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes")
+def kind_of(name: str | os.PathLike[str]) -> str:
+    """A file's suffix in lower case, looking past ".gz": ".csv" for "Posts.CSV.gz"."""
+    return PurePath(os.fspath(name).lower().removesuffix(".gz")).suffix
+
+
+def read_stream(stream: IO[bytes], name: str, max_bytes: int) -> bytes:
+    """The bytes of the open file `name`, unpacked if it is a .gz."""
+    is_packed = name.lower().endswith(".gz")
+    try:
+        raw = (gzip.GzipFile(fileobj=stream) if is_packed else stream).read(max_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"cannot unpack {name}: {error}") from error
+    check_size(len(raw), name, max_bytes)
     return raw
+
+
+def check_size(size: int, name: str, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise ValueError(f"{name} holds more than the limit of {max_bytes:,} bytes")
+
+
+def read_bytes(path: str | os.PathLike[str], max_bytes: int) -> bytes:
+    with open(os.path.expanduser(path), "rb") as file:
+        return read_stream(file, str(path), max_bytes)
 
 
 def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
@@ -59,3 +96,9 @@ def class_name(label: str) -> str:
     name = name.rstrip(".") or name
     whole_number = re.fullmatch(r"(-?\d+)[.,]0+", name)
     return whole_number[1] if whole_number else name
+
+
+def first_few(items: Sequence[object], count: int = 5) -> str:
+    """A list for a message, cut short if it is long: "3, 8, 9, ..."."""
+    shown = ", ".join(map(str, items[:count]))
+    return f"{shown}, ..." if len(items) > count else shown

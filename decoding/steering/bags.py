@@ -2,16 +2,23 @@
 
 import os
 import re
+import statistics
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpt_keras_common.text import read_text
+from gpt_keras_common.lists import read_phrases, without_bullet
+from gpt_keras_common.text import UNSPACED, first_few
 
 MAX_ENTRIES = 5000
 MAX_ENTRY_CHARACTERS = 60
-_MAX_BYTES = 2**20
 _FOLDER = Path(__file__).parent / "assets" / "words"
+
+# Korean has spaces, but its endings are written onto the word.
+_JOINS_ON = rf"[{UNSPACED}\uac00-\ud7af]"
+_WORD_LETTER = rf"[^\W{UNSPACED}]"
+_LINKING_WORDS = {"a", "an", "the", "of", "and", "in", "on", "to", "for", "at", "with", "is"}
+_WEIGHT = re.compile(r"(?::\s*|\s+)\d*\.\d+\Z|:\s*\d+\Z")
 
 
 def shipped() -> list[str]:
@@ -19,41 +26,76 @@ def shipped() -> list[str]:
 
 
 def read_bag(name_or_path: str | os.PathLike[str]) -> list[str]:
-    """Entries stand one a line, or between commas, semicolons or tabs. # opens a comment line."""
+    """The entries of a shipped bag, or of a file in any form that `read_phrases` takes."""
     name = os.fspath(name_or_path)
-    if Path(name).is_file():
+    if os.path.isfile(os.path.expanduser(name)):
         path = Path(name)
     elif name.lower() in shipped():
         path = _FOLDER / f"{name.lower()}.txt"
     else:
         raise ValueError(f"unknown bag {name!r}: not a file, nor one of {', '.join(shipped())}")
-    lines = [line for line in read_text(path, _MAX_BYTES).split("\n") if not line.lstrip().startswith("#")]
-    return clean_bag((cell for line in lines for cell in re.split(r"[,;\t]", line)), f"the bag {name}")
+    what = f"the bag {name}"
+    entries = _without_weights(read_phrases(path), what)
+    return clean_bag(_split_at_spaces(entries, what), what)
 
 
 def clean_bag(entries: Iterable[str], what: str) -> list[str]:
     """Distinct entries, a capitalised one joined by its lower-case form. Junk is named and skipped."""
-    words: dict[str, None] = {}
-    junk = []
+    words: list[str] = []
+    junk: list[str] = []
     for raw in entries:
-        entry = re.sub(r"^([-*•]|\d+[.)]) ", "", " ".join(raw.split())).strip('"“” ')
-        if any(map(str.isalpha, entry)) and len(entry) <= MAX_ENTRY_CHARACTERS and not entry.endswith(":"):
-            words |= dict.fromkeys([entry, entry.lower()])
+        entry = without_bullet(" ".join(raw.split())).strip('"“”*。 ')
+        if _is_word_or_phrase(entry):
+            words += [entry, entry.lower()]
         elif entry:
-            junk.append(entry)
+            junk.append(repr(entry[:30]))
     if not words:
         raise ValueError(f"{what} is empty: it needs words or phrases, one a line")
-    if (count := len(set(map(str.lower, words)))) > MAX_ENTRIES:
+    count = len({word.lower() for word in words})
+    if count > MAX_ENTRIES:
         raise ValueError(f"{what} has {count:,} entries; the limit is {MAX_ENTRIES:,}")
     if junk:
-        named = ", ".join(repr(entry[:30]) for entry in junk[:5]) + ", ..." * (len(junk) > 5)
-        warnings.warn(
-            f"{what}: skipped {len(junk)} that are not words or short phrases: {named}", stacklevel=1
-        )
-    return list(words)
+        message = f"{what}: skipped {len(junk)} that are not words or short phrases: {first_few(junk)}"
+        warnings.warn(message, stacklevel=1)
+    return list(dict.fromkeys(words))
+
+
+def spellings(entry: str) -> list[str]:
+    """How an entry stands in running text: after a space or, in a script without spaces, after none."""
+    return [entry, f" {entry}"] if re.match(f"[{UNSPACED}]", entry) else [f" {entry}"]
 
 
 def bag_pattern(words: Iterable[str]) -> re.Pattern[str]:
-    """Finds a bag's entries in text, as whole words in any letter case."""
+    """Finds a bag's entries in any letter case: as whole words, or anywhere in a script without spaces."""
     choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-    return re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE)
+    start = rf"(?:(?<!{_WORD_LETTER})|(?=[{UNSPACED}]))"
+    end = rf"(?:(?!{_WORD_LETTER})|(?<={_JOINS_ON}))"
+    return re.compile(f"{start}(?:{choices}){end}", re.IGNORECASE)
+
+
+def _is_word_or_phrase(entry: str) -> bool:
+    is_heading = entry.endswith((":", "："))
+    return any(map(str.isalpha, entry)) and len(entry) <= MAX_ENTRY_CHARACTERS and not is_heading
+
+
+def _without_weights(entries: list[str], what: str) -> list[str]:
+    """Lists made by a program often have a weight after each word, as in "planet: 0.8"."""
+    if not all(map(_WEIGHT.search, entries)):
+        return entries
+    warnings.warn(f"{what}: the number after each entry is ignored", stacklevel=1)
+    return [_WEIGHT.sub("", entry) for entry in entries]
+
+
+def _split_at_spaces(entries: list[str], what: str) -> list[str]:
+    """Part words that were typed with only spaces between them. Where they may be phrases, say so instead."""
+    words = [word for entry in entries for word in entry.split()]
+    usual_length = statistics.median(len(entry.split()) for entry in entries)
+    if usual_length > 1 and all(re.fullmatch(f"[{UNSPACED}]+", word) for word in words):
+        return words
+    if usual_length >= 4 and not _LINKING_WORDS & {word.lower() for word in words}:
+        warnings.warn(f"{what} has only spaces between its words, so each is an entry", stacklevel=1)
+        return words
+    if usual_length >= 3:
+        message = f"{what}: {entries[0][:MAX_ENTRY_CHARACTERS]!r} is read as one phrase"
+        warnings.warn(f"{message}; to part words, put commas or line breaks between them", stacklevel=1)
+    return entries

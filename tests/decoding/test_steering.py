@@ -80,7 +80,7 @@ def test_a_phrase_counts_by_the_chance_that_it_is_finished(tiny_model):
 
 
 def test_the_shipped_bags_are_large_and_share_nothing_with_the_related_words():
-    assert len(bags.shipped()) == 10
+    assert len(bags.shipped()) == 12
     words = [{word.lower() for word in bags.read_bag(name)} for name in bags.shipped()]
     assert min(map(len, words)) >= 100
     for topic in protocol.TOPICS:
