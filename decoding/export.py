@@ -5,6 +5,7 @@ from pathlib import Path
 
 from decoding.terminal import flags
 from gpt_keras_common.commands import Parser, command, load_tensorflow
+from gpt_keras_common.files import atomic_folder, check_new, lack_of_room
 
 
 @command
@@ -21,20 +22,30 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.format == "hf" and flags.steers(args):
         parser.error("a transformers checkpoint holds weights only, so it cannot steer")
 
+    out = Path(args.out).expanduser()
+    check_new(out)
+
     load_tensorflow()
+    import tensorflow as tf
+    from safetensors import SafetensorError
+
     import gpt_keras
     from decoding.engine.saved_model import write_saved_model
     from gpt_keras.formats.hugging_face import write_checkpoint
-    from gpt_keras_common.files import atomic_folder, check_new
 
-    check_new(args.out)
     steer = flags.steering(args)
     model = gpt_keras.load(args.model)
-    with atomic_folder(Path(args.out).resolve()) as folder:
-        if args.format == "hf":
-            write_checkpoint(model, folder)
-        else:
-            write_saved_model(model, steer, folder)
+    try:
+        with atomic_folder(out) as folder:
+            if args.format == "hf":
+                write_checkpoint(model, folder)
+            else:
+                write_saved_model(model, steer, folder)
+    except (OSError, SafetensorError, tf.errors.OpError) as error:
+        cause = lack_of_room(error)
+        if cause is None:
+            raise
+        raise OSError(f"could not write {out}: {cause}. Make room, or choose another --out") from error
     print(f"Wrote {args.out}")
 
 

@@ -1,5 +1,8 @@
 """GPT and GPT-2 as Keras layers. Importing this package is all that loading a saved model needs."""
 
+from gpt_keras.backends import keras_check  # noqa: F401  (first, before any layer is defined)
+
+# isort: split
 from gpt_keras import adapters  # noqa: F401  (registers the stored heads and controls)
 from gpt_keras.config import Config
 from gpt_keras.formats.pretrained import load

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-from gpt_keras_common import cache
+from gpt_keras_common import program_cache
 
 DEFAULT_MODEL = "gpt2"
 
@@ -70,9 +70,9 @@ def load_tensorflow(keep_programs: bool = False) -> None:
     if "tensorflow" in sys.modules:
         return
     if keep_programs:
-        cache.keep_programs()
+        program_cache.keep_programs()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # Whatever the user has chosen for other work.
     gc.disable()  # The import makes millions of lasting objects, which the collector would keep searching.
     try:
         with silenced():
@@ -106,10 +106,18 @@ def command(main: Main) -> Callable[..., None]:
         except KeyboardInterrupt:
             notice("")
             sys.exit(130)
-        except (ValueError, OSError) as error:
-            if "--traceback" in (sys.argv[1:] if argv is None else argv):
+        except Exception as error:
+            message = _explanation(error)
+            if message is None or "--traceback" in (sys.argv[1:] if argv is None else argv):
                 raise
-            notice(f"error: {one_line(error)}")
+            notice(f"error: {one_line(message)}")
             sys.exit(1)
 
     return run
+
+
+def _explanation(error: Exception) -> str | None:
+    """What to tell the user, or None if the error is a bug and deserves its traceback."""
+    if isinstance(error, ValueError | OSError | ImportError):
+        return str(error)
+    return program_cache.explain(error)

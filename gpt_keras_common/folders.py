@@ -2,24 +2,20 @@
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
+
+from gpt_keras_common.files import claim_partial
 
 
 def remove_folder(path: Path) -> None:
     """Delete a folder, so that a crash half way leaves no damaged one under its name."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as hidden:
-        path.rename(Path(hidden, path.name))
-
-
-def remove_partials(parent: Path) -> None:
-    """Delete what killed processes left in `parent`. No other process may be writing there."""
-    for path in parent.glob(".partial-*"):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+    hidden = claim_partial(path.parent, path.name)
+    path.rename(hidden)
+    if hidden.is_symlink():
+        hidden.unlink()
+    else:
+        shutil.rmtree(hidden)
 
 
 def write_manifest(path: Path, version: int, **fields: Any) -> None:

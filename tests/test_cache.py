@@ -1,45 +1,128 @@
 import os
+import resource
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from gpt_keras_common import cache
+from gpt_keras_common import program_cache
+from gpt_keras_common.commands import command
+
+WHOLE = b"\x0a\x01k\x12\x82\x01" + b"g" * 130 + b"\x1a\x04code"
+DEAD = 999_999_999
+
+
+def program(number):
+    return f"0123456789ab__{number}__7__XLA_CPU_JIT.pb"
 
 
 @pytest.fixture
 def programs(tmp_path, monkeypatch):
     monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path / "my cache"))
     monkeypatch.setenv("TF_XLA_FLAGS", "")
-    return tmp_path / "my cache" / "programs"
+    folder = tmp_path / "my cache" / "programs"
+    folder.mkdir(parents=True)
+    return folder
 
 
-def test_a_later_command_reuses_the_compiled_program(programs, tiny_model_path):
-    def run():
+def names(folder):
+    return {file.name for file in folder.iterdir()}
+
+
+def test_a_later_command_reuses_the_program_and_outlives_a_cut_one_on_a_full_disk(programs, tiny_model_path):
+    def run(**options):
         flags = f"-m decoding.generate --model {tiny_model_path} --seed 1 --length 9"
-        text = subprocess.check_output([sys.executable, *flags.split()])
+        text = subprocess.check_output([sys.executable, *flags.split()], **options)
         return text, {file.name: file.stat().st_mtime_ns for file in programs.iterdir()}
 
     first = run()
-    assert first[1] and run() == first
+    # Commands run on TensorFlow whichever backend the user has chosen.
+    assert first[1] and run(env=os.environ | {"KERAS_BACKEND": "jax"}) == first
+
+    for file in programs.iterdir():
+        file.write_bytes(file.read_bytes()[:-1])
+    no_room = run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)))
+    assert no_room == (first[0], {})
 
 
-def test_only_the_newest_programs_are_kept(programs):
-    programs.mkdir(parents=True)
+def test_only_our_oldest_programs_are_deleted(programs):
     for age in range(40):
-        (programs / str(age)).touch()
-        os.utime(programs / str(age), (0, 1000 - age))
-    cache.keep_programs()
-    assert sorted(int(file.name) for file in programs.iterdir()) == list(range(32))
+        (programs / program(age)).write_bytes(WHOLE)
+        os.utime(programs / program(age), (0, 1000 - age))
+    users = {"notes.txt", "graph.pb", "empty.tmp"}
+    for name in users:
+        (programs / name).touch()
+        os.utime(programs / name, (0, 0))
+    (programs / "folder").mkdir()
+    program_cache.keep_programs()
+    assert names(programs) == {*users, "folder", *map(program, range(32))}
+    assert "persistent_cache_directory" in os.environ["TF_XLA_FLAGS"]
+
+
+def test_programs_cut_anywhere_and_those_of_killed_runs_are_cleared(programs):
+    for size in range(len(WHOLE) + 1):
+        (programs / program(size)).write_bytes(WHOLE[:size])
+    live, dead = (f"{program(0)}my-host-1f-{pid}-5e1a.tmp" for pid in (os.getpid(), DEAD))
+    for name in (live, dead):
+        (programs / name).touch()
+    program_cache.keep_programs()
+    assert names(programs) == {program(len(WHOLE)), live}
+
+
+def test_a_read_only_cache_is_read_unless_it_holds_a_cut_program(programs, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    (programs / program(1)).write_bytes(WHOLE)
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    monkeypatch.setattr("pathlib.Path.unlink", refuse)
+    program_cache.keep_programs()
+    assert "read_only=true" in os.environ["TF_XLA_FLAGS"]
+
+    monkeypatch.setenv("TF_XLA_FLAGS", "")
+    (programs / program(2)).touch()
+    program_cache.keep_programs()
+    assert not os.environ["TF_XLA_FLAGS"]
+
+
+def test_a_disk_that_fills_during_a_run_gets_one_line(programs, refusal):
+    @command
+    def main(argv):
+        raise RuntimeError(f"Graph execution error:\n{programs}/x.tmp; No space left on device")
+
+    assert "programs failed during this run (No space left on device)" in refusal(main)
 
 
 def test_other_compiler_flags_get_other_programs(programs, monkeypatch):
-    before = cache._builder()
+    before = program_cache._builder()
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX2")
-    assert cache._builder() != before
+    assert program_cache._builder() != before
 
 
-def test_a_cache_that_cannot_be_written_is_left_out(programs):
-    programs.parent.write_text("a file, not a folder")
-    cache.keep_programs()
+def test_a_cache_that_cannot_be_made_is_left_out(programs):
+    programs.rmdir()
+    programs.write_text("a file, not a folder")
+    program_cache.keep_programs()
     assert not os.environ["TF_XLA_FLAGS"]
+
+
+def test_hidden_states_outlive_a_cut_file_and_a_cache_that_cannot_be_written(
+    programs, tiny_model, monkeypatch
+):
+    from training.fitting import features
+
+    texts = [[5, 6], [7], [8, 9]]
+    expected = features.mean_hidden(tiny_model, texts)
+    monkeypatch.setattr(features, "_compute", lambda *_: expected)
+    [file] = (programs.parent / "hidden").iterdir()
+    whole = file.read_bytes()
+    for size in (0, 3, 40, len(whole) - 1):
+        file.write_bytes(whole[:size])
+        file.with_name(f".partial-{DEAD}-{'a' * 32}.npy").touch()
+        np.testing.assert_array_equal(features.mean_hidden(tiny_model, texts), expected)
+        assert names(file.parent) == {file.name} and file.read_bytes() == whole
+
+    monkeypatch.setenv("GPT_KERAS_CACHE", str(file))
+    with pytest.warns(UserWarning, match="could not keep the hidden states"):
+        np.testing.assert_array_equal(features.mean_hidden(tiny_model, texts), expected)

@@ -1,8 +1,11 @@
 """The frozen model's mean hidden state for each of many texts, computed once and cached."""
 
 import hashlib
-import itertools
-from collections.abc import Sequence
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -10,33 +13,66 @@ from tqdm import tqdm
 
 from gpt_keras import Transformer, identity
 from gpt_keras_common.cache import cache_dir
-from gpt_keras_common.files import atomic_write
+from gpt_keras_common.files import atomic_write, remove_partials
 
 _BATCH_TOKENS = 1024
+_KEY_LENGTH = 32
 
 
 def mean_hidden(model: Transformer, texts: Sequence[Sequence[int]]) -> np.ndarray:
     """One row for each list of token ids, which is read after the start token."""
-    key = hashlib.sha256(repr((identity.digest(model), texts)).encode())
-    path = cache_dir() / "hidden" / f"{key.hexdigest()[:32]}.npy"
-    if path.exists():
-        return np.load(path)
+    key = hashlib.sha256(repr((identity.digest(model), texts)).encode()).hexdigest()[:_KEY_LENGTH]
+    path = cache_dir() / "hidden" / f"{key}.npy"
+    with suppress(OSError):
+        remove_partials(path.parent, "[0-9a-f]" * _KEY_LENGTH + ".npy")
+    features_ND = _read_cached(path, (len(texts), model.config.width))
+    if features_ND is None:
+        features_ND = _compute(model, texts)
+        _keep(features_ND, path)
+    return features_ND
 
+
+def _compute(model: Transformer, texts: Sequence[Sequence[int]]) -> np.ndarray:
     run = tf.function(
         lambda ids_BT: tf.reduce_mean(model.hidden_states(ids_BT), 1),
         input_signature=[tf.TensorSpec([None, None], tf.int32)],
         autograph=False,
     )
     features_ND = np.empty((len(texts), model.config.width), np.float32)
-    order = sorted(range(len(texts)), key=lambda i: len(texts[i]))
     with tqdm(total=sum(map(len, texts)), desc="hidden states", unit="token", disable=None) as bar:
-        # Texts of one length share a batch, so there is no padding to mask or to pay for.
-        for length, group in itertools.groupby(order, key=lambda i: len(texts[i])):
-            while rows := list(itertools.islice(group, max(1, _BATCH_TOKENS // (length + 1)))):
-                features_ND[rows] = run(
-                    np.array([[model.tokenizer.start_id, *texts[i]] for i in rows], np.int32)
-                )
-                bar.update(length * len(rows))
-    with atomic_write(path) as partial:
-        np.save(partial, features_ND)
+        for rows in _batches(texts):
+            ids_BT = np.array([[model.tokenizer.start_id, *texts[row]] for row in rows], np.int32)
+            features_ND[rows] = run(ids_BT)
+            bar.update(ids_BT[:, 1:].size)
     return features_ND
+
+
+def _batches(texts: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+    """Row numbers. Texts of one length share a batch, so there is no padding to mask or to pay for."""
+    rows_by_length = defaultdict(list)
+    for row, text in enumerate(texts):
+        rows_by_length[len(text)].append(row)
+    for length, rows in sorted(rows_by_length.items()):
+        batch_size = max(1, _BATCH_TOKENS // (length + 1))
+        for first in range(0, len(rows), batch_size):
+            yield rows[first : first + batch_size]
+
+
+def _read_cached(path: Path, shape: tuple[int, int]) -> np.ndarray | None:
+    """None if the file is absent or damaged."""
+    try:
+        features_ND = np.load(path)
+    except (OSError, ValueError, EOFError):
+        return None
+    return features_ND if features_ND.shape == shape else None
+
+
+def _keep(features_ND: np.ndarray, path: Path) -> None:
+    try:
+        with atomic_write(path) as partial:
+            np.save(partial, features_ND)
+    except OSError as error:
+        cause = error.strerror or error
+        warnings.warn(
+            f"could not keep the hidden states in {path.parent} for next time: {cause}", stacklevel=2
+        )

@@ -9,14 +9,19 @@ import numpy as np
 
 from gpt_keras import Transformer
 from gpt_keras_common.files import atomic_folder
-from gpt_keras_common.folders import read_manifest, remove_folder, write_manifest
+from gpt_keras_common.folders import read_manifest, write_manifest
+from training.run.checkpoint_files import (
+    MANIFEST,
+    MODEL,
+    OPTIMIZER,
+    checkpoint_path,
+    list_checkpoints,
+    remove_checkpoint,
+    step_of,
+)
 from training.run.history import Record
 
-MODEL = "model.keras"
-
 _VERSION = 1
-_MANIFEST = "checkpoint.json"
-_OPTIMIZER = "optimizer.npz"
 _KEPT = 2
 
 
@@ -30,11 +35,11 @@ class Checkpoint:
 
     def restore_optimizer(self, variables: list[keras.Variable]) -> None:
         try:
-            with (self.path / _OPTIMIZER).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            with (self.path / OPTIMIZER).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 for name, variable in zip(arrays.files, variables, strict=True):
                     variable.assign(arrays[name])
         except (ValueError, EOFError, FileNotFoundError, zipfile.BadZipFile) as error:
-            raise _damaged(self.path, _OPTIMIZER) from error
+            raise _damaged(self.path, OPTIMIZER) from error
 
 
 def save_checkpoint(
@@ -45,30 +50,29 @@ def save_checkpoint(
     corpus_checksum: int,
 ) -> None:
     """Add a checkpoint to `folder`, and only then delete the older ones."""
-    with atomic_folder(folder / f"step-{history[-1].step:09d}") as partial:
+    with atomic_folder(checkpoint_path(folder, history[-1].step)) as partial:
         model.save(partial / MODEL)
-        np.savez(partial / _OPTIMIZER, *optimizer)
+        np.savez(partial / OPTIMIZER, *optimizer)
         records = list(map(asdict, history))
-        write_manifest(partial / _MANIFEST, _VERSION, corpus_checksum=corpus_checksum, history=records)
-    for path in _list(folder)[:-_KEPT]:
-        remove_folder(path)
+        write_manifest(partial / MANIFEST, _VERSION, corpus_checksum=corpus_checksum, history=records)
+    for path in list_checkpoints(folder)[:-_KEPT]:
+        remove_checkpoint(path)
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
-    if not (paths := _list(folder)):
+    paths = list_checkpoints(folder)
+    if not paths:
         return None
-    manifest = read_manifest(paths[-1] / _MANIFEST, _VERSION)
+    latest = paths[-1]
+    manifest = read_manifest(latest / MANIFEST, _VERSION)
     try:
         history = [Record(**record) for record in manifest["history"]]
-        if [record.step for record in history] != list(range(int(paths[-1].name.removeprefix("step-")) + 1)):
+        every_step = list(range(step_of(latest) + 1))
+        if [record.step for record in history] != every_step:
             raise ValueError("steps are missing")
-        return Checkpoint(path=paths[-1], corpus_checksum=manifest["corpus_checksum"], history=history)
+        return Checkpoint(path=latest, corpus_checksum=manifest["corpus_checksum"], history=history)
     except (KeyError, TypeError, ValueError) as error:
-        raise _damaged(paths[-1], _MANIFEST) from error
-
-
-def _list(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-" + "[0-9]" * 9))
+        raise _damaged(latest, MANIFEST) from error
 
 
 def _damaged(checkpoint: Path, name: str) -> ValueError:

@@ -2,7 +2,11 @@
 
 import json
 import os
+import warnings
 from typing import Any
+
+_TRAINING_JOBS = ("chief", "worker")
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
 def worker_index() -> int | None:
@@ -11,12 +15,16 @@ def worker_index() -> int | None:
         return None
     try:
         config = json.loads(os.environ["TF_CONFIG"])
-        cluster, task = config["cluster"], config["task"]
-        tasks = [(kind, index) for kind in ("chief", "worker") for index in range(len(cluster.get(kind, ())))]
-        return tasks.index((task["type"], int(task["index"])))
+        cluster, job = config["cluster"], config["task"]["type"]
+        if job in _TRAINING_JOBS:
+            tasks = [(name, index) for name in _TRAINING_JOBS for index in range(len(cluster.get(name, ())))]
+            return tasks.index((job, int(config["task"]["index"])))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        example = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
-        raise ValueError(f"TF_CONFIG must name a cluster and a task in it, as in {example}") from error
+        raise ValueError(f"TF_CONFIG must name a cluster and a task in it, as in {_EXAMPLE}") from error
+    raise ValueError(
+        f"TF_CONFIG gives this process the task {job!r}, but only a chief and workers train, and they "
+        "validate by themselves: do not start it"
+    )
 
 
 def choose_strategy() -> Any:
@@ -24,9 +32,26 @@ def choose_strategy() -> Any:
     import tensorflow as tf
 
     if worker_index() is not None:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        return tf.distribute.MultiWorkerMirroredStrategy(_training_cluster())
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
+
+
+def _training_cluster() -> Any:
+    """TF_CONFIG's cluster without the jobs that never start, such as an evaluator."""
+    import tensorflow as tf
+
+    jobs = json.loads(os.environ["TF_CONFIG"])["cluster"]
+    training = {name: tasks for name, tasks in jobs.items() if name in _TRAINING_JOBS}
+    if unused := [name for name in jobs if name not in training]:
+        message = f"TF_CONFIG's {' and '.join(unused)} will not be used: the workers train and validate"
+        warnings.warn(message, stacklevel=1)
+
+    class TrainingCluster(tf.distribute.cluster_resolver.TFConfigClusterResolver):
+        def cluster_spec(self) -> Any:
+            return tf.train.ClusterSpec(training)
+
+    return TrainingCluster()
 
 
 def replica_sum(strategy: Any, value: int) -> int:

@@ -1,16 +1,18 @@
-"""A run's folder: its name, its settings, and the rule that no earlier run is overwritten unasked."""
+"""A run's folder: its name, its settings, and the rules on what may be overwritten in it."""
 
+import json
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gpt_keras_common.files import atomic_write
-from gpt_keras_common.folders import read_manifest, remove_folder, remove_partials, write_manifest
+from gpt_keras_common.files import abandoned_partials, atomic_write, remove_partials
+from gpt_keras_common.folders import read_manifest, write_manifest
+from training.run import checkpoint_files
 from training.run.run_settings import Settings
 
 _VERSION = 1
@@ -56,6 +58,10 @@ class RunFolder:
     def _manifest(self) -> Path:
         return self.path / "run.json"
 
+    @property
+    def _results(self) -> list[Path]:
+        return [self.model, self.metrics, self.curves]
+
     def read_settings(self) -> Settings:
         if not self._manifest.exists():
             raise FileNotFoundError(f"there is no run to resume in {self.path}")
@@ -66,13 +72,18 @@ class RunFolder:
 
     def check_free(self, settings: Settings, overwrite: bool) -> None:
         """Raise unless a new run with these settings may write here."""
-        if not self.path.exists() or all(path.name == _LOCK for path in self.path.iterdir()):
+        if self._is_unused():
             return
+        if in_the_way := self._foreign_files():
+            raise FileExistsError(
+                f"{in_the_way[0]} is in the way, and no run in this folder wrote it: "
+                "move it, or choose another --out"
+            )
         if not overwrite:
             raise FileExistsError(
                 f"{self.path} is not empty: choose another --out, or --resume or --overwrite it"
             )
-        if Path(settings.model).resolve().is_relative_to(self.path.resolve()) and not settings.from_scratch:
+        if not settings.from_scratch and self._would_delete(Path(settings.model)):
             raise ValueError(
                 f"overwriting {self.path} would delete the model to start from; choose another --out"
             )
@@ -86,20 +97,58 @@ class RunFolder:
         except Timeout as error:
             raise FileExistsError(f"another process is training in {self.path}") from error
         with lock:
-            remove_partials(self.path)
-            remove_partials(self.checkpoints)
+            for file in (self._manifest, *self._results):
+                remove_partials(self.path, file.name)
+            remove_partials(self.checkpoints, checkpoint_files.STEP_PATTERN)
             yield
 
     def begin(self, settings: Settings) -> None:
         """Delete an earlier run's files, and no others, then record the settings."""
-        for file in (self._manifest, self.model, self.metrics, self.curves):
-            file.unlink(missing_ok=True)
-        self.clear_checkpoints()
+        if self._holds_a_run():
+            for file in self._results:
+                file.unlink(missing_ok=True)
+            self.clear_checkpoints()
         with atomic_write(self._manifest) as temporary:
             write_manifest(temporary, _VERSION, settings=asdict(settings))
 
     def clear_checkpoints(self) -> None:
-        for path in sorted(self.checkpoints.glob("step-" + "[0-9]" * 9)):
-            remove_folder(path)
-        if self.checkpoints.exists() and not any(self.checkpoints.iterdir()):
+        for checkpoint in checkpoint_files.list_checkpoints(self.checkpoints):
+            checkpoint_files.remove_checkpoint(checkpoint)
+        with suppress(OSError):  # The folder stays if a user's files are in it.
             self.checkpoints.rmdir()
+
+    def _is_unused(self) -> bool:
+        """Whether it holds no more than a run leaves when it is killed before it has begun."""
+        if not self.path.exists():
+            return True
+        leftovers = abandoned_partials(self.path, self._manifest.name)
+        return all(path in leftovers or path.name == _LOCK for path in self.path.iterdir())
+
+    def _holds_a_run(self) -> bool:
+        """Whether its run.json is ours, of any version: other programs use that name too."""
+        try:
+            stored = json.loads(self._manifest.read_bytes())
+            return "version" in stored and {"data", "model", "schedule"} <= stored["settings"].keys()
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return False
+
+    def _foreign_files(self) -> list[Path]:
+        """What a new run would replace here, though no earlier run wrote it."""
+        if self._holds_a_run():
+            return checkpoint_files.obstacles(self.checkpoints)
+        found = [file for file in (self._manifest, *self._results) if file.exists() or file.is_symlink()]
+        found += self.checkpoints.glob(checkpoint_files.STEP_PATTERN)
+        if self.checkpoints.is_file():
+            found.append(self.checkpoints)
+        lock = self.path / _LOCK
+        if lock.exists() and lock.stat().st_size:  # Ours is empty, and locking would empty this one.
+            found.append(lock)
+        return found
+
+    def _would_delete(self, model: Path) -> bool:
+        """Whether `model` is this run's result or one of its checkpoints."""
+        model = model.resolve()
+        if model in (self.path.resolve(), self.model.resolve()):
+            return True
+        checkpoints = checkpoint_files.list_checkpoints(self.checkpoints)
+        return any(model.is_relative_to(checkpoint.resolve()) for checkpoint in checkpoints)

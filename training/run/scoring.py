@@ -40,7 +40,10 @@ def _cross_entropy(logits_RV: tf.Tensor, targets_R: tf.Tensor) -> tuple[tf.Tenso
         one_hot_RV = tf.one_hot(targets_R, logits_RV.shape[-1])
         return (tf.exp(logits_RV - log_sum_R1) - one_hot_RV) * upstream_R[:, None], None
 
-    return log_sum_R1[:, 0] - tf.gather(logits_RV, targets_R, batch_dims=1), backward
+    loss_R = log_sum_R1[:, 0] - tf.gather(logits_RV, targets_R, batch_dims=1)
+    # XLA would score a target past the vocabulary as the last token, without a word.
+    known_R = (targets_R >= 0) & (targets_R < logits_RV.shape[-1])
+    return tf.where(known_R, loss_R, np.nan), backward
 
 
 class Scorer:

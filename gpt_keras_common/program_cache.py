@@ -1,0 +1,130 @@
+"""The programs that XLA compiles, kept between runs.
+
+XLA reads and writes the folder by itself, and stops at any file that it cannot read or write. So the folder
+is put in order before TensorFlow is imported.
+"""
+
+import hashlib
+import importlib.util
+import os
+import platform
+import re
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from gpt_keras_common.cache import cache_dir
+from gpt_keras_common.files import is_running, lack_of_room
+
+_MAX_PROGRAMS = 32
+_ROOM = 2**28  # The free bytes needed to add programs. A steered program for gpt2 takes 8 MB.
+
+# XLA's names: our prefix, two hashes and the device. It writes under a longer name, then renames.
+_PROGRAM = re.compile(r"[0-9a-f]{12}__\d+__\d+__\w+\.pb")
+_UNFINISHED = re.compile(_PROGRAM.pattern + r".*?(-(?P<pid>\d+)-[0-9a-f]+)?\.tmp")
+# A program is a protocol buffer of three fields, which open with these bytes: its key, graph and code.
+_FIELD_TAGS = (b"\x0a", b"\x12", b"\x1a")
+
+
+def keep_programs() -> None:
+    """Have XLA keep what it compiles for the CPU. TensorFlow reads this when it is imported."""
+    folder, users_flags = _folder(), os.environ.get("TF_XLA_FLAGS", "")
+    if "persistent_cache" in users_flags or '"' in str(folder):
+        return
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _tidy(folder)
+    except OSError:
+        return  # Without the cache, a run only starts later.
+    flags = [
+        f'--tf_xla_persistent_cache_directory="{folder.as_posix()}"',
+        f"--tf_xla_persistent_cache_prefix={_builder()}",
+        "--tf_xla_persistent_cache_device_types=CPU",
+    ]
+    if not _has_room(folder):
+        flags.append("--tf_xla_persistent_cache_read_only=true")
+    os.environ["TF_XLA_FLAGS"] = " ".join([*flags, users_flags])
+
+
+def explain(error: Exception) -> str | None:
+    """A message, if XLA raised `error` because the folder went wrong while the command was running."""
+    folder = _folder()
+    if folder.as_posix() not in str(error):
+        return None
+    cause = lack_of_room(error) or "it was changed or damaged"
+    return f"the cache {folder} failed during this run ({cause}); run the command again"
+
+
+def _folder() -> Path:
+    return cache_dir() / "programs"
+
+
+def _tidy(folder: Path) -> None:
+    """Delete programs that are damaged, unfinished or old. Files with other names are not ours."""
+    whole = []
+    for file in folder.iterdir():
+        if unfinished := _UNFINISHED.fullmatch(file.name):
+            if not (unfinished["pid"] and is_running(int(unfinished["pid"]))):
+                _delete_if_possible(file)
+        elif _PROGRAM.fullmatch(file.name):
+            if _is_whole(file):
+                whole.append(file)
+            else:
+                file.unlink(missing_ok=True)  # If this fails, XLA must not be shown the folder.
+    oldest_first = sorted(whole, key=os.path.getmtime)
+    for file in oldest_first[:-_MAX_PROGRAMS]:
+        _delete_if_possible(file)
+
+
+def _delete_if_possible(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
+
+
+def _is_whole(program: Path) -> bool:
+    """Whether all its fields are there. Each states its length, so only a few bytes need reading."""
+    with program.open("rb") as file:
+        for tag in _FIELD_TAGS:
+            if file.read(1) != tag:
+                return False
+            length = _read_length(file)
+            if not length:
+                return False
+            file.seek(length, os.SEEK_CUR)
+        return file.tell() == program.stat().st_size
+
+
+def _read_length(file: BinaryIO) -> int | None:
+    """Seven bits a byte, the lowest first. The eighth bit says that another byte follows."""
+    length = 0
+    for shift in range(0, 35, 7):
+        byte = file.read(1)
+        if not byte:
+            break
+        length |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return length
+    return None
+
+
+def _has_room(folder: Path) -> bool:
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(b"\0")  # Fails past a quota.
+            probe.truncate(_ROOM)  # Fails under a limit on the size of a file.
+        return shutil.disk_usage(folder).free >= _ROOM
+    except OSError:
+        return False
+
+
+def _builder() -> str:
+    """What machine code depends on besides its graph: the processor, and the compiler with its flags."""
+    import numpy as np
+
+    spec = importlib.util.find_spec("tensorflow")
+    installed = os.path.getmtime(spec.origin) if spec and spec.origin else None
+    processor = platform.node(), np.show_config("dicts").get("SIMD Extensions")
+    described = repr((processor, installed, os.environ.get("XLA_FLAGS")))
+    return hashlib.sha256(described.encode()).hexdigest()[:12]
