@@ -13,11 +13,14 @@ from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, Protocol
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import flags
 from gpt_keras_common.commands import Parser, command, notice
+from gpt_keras_common.json_lines import Record, json_records, looks_like_json
+from gpt_keras_common.text import read_text
 
 if TYPE_CHECKING:
     from decoding import Attribute, Control
 
 _DEFAULT_SAMPLES = 140
+_MAX_SAMPLE_FILE_BYTES = 50 * 2**20
 _MOODS = {"positive words": True, "positive": True, "negative": False}  # By the name of a bag or control.
 Run = tuple[str, list[dict[str, Any]], float | None]  # A row's name, its samples, and the seconds they took.
 
@@ -60,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("--strengths goes with neither --strength nor --samples")
     for strength in args.strengths or ():
         Settings(**options, strength=strength)
+    theirs = _read_samples(args.samples) if args.samples else []
 
     flags.load_runtimes(args)
     from decoding.evaluation import judges, measures, report
@@ -74,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if protocol is not PAPER:
         about["protocol"] = protocol.name
     if args.samples:
-        runs: Iterator[Run] = iter([(Path(args.samples).name, _read_samples(args.samples), None)])
+        runs: Iterator[Run] = iter([(Path(args.samples).name, theirs, None)])
     else:
         usual = protocol.topic_prompts if topics else protocol.sentiment_prompts
         prompts = flags.read_prompts(args.prompts) if args.prompts else usual
@@ -158,19 +162,21 @@ def _generate(
 
 
 def _read_samples(path: str) -> list[dict[str, Any]]:
-    lines = flags.read_prompts(path)
-    if not lines[0].startswith("{"):
-        return [{"prompt": "", "text": line} for line in lines]
-    samples = []
-    for number, line in enumerate(lines, 1):
-        try:
-            sample = {"prompt": ""} | {key.lower(): value for key, value in json.loads(line).items()}
-        except (ValueError, AttributeError):
-            sample = {}
-        if not (isinstance(sample.get("text"), str) and isinstance(sample.get("prompt"), str)):
-            raise ValueError(f'sample {number} of {path} is not a JSON object with a "text" string')
-        samples.append(sample)
+    content = read_text(path, _MAX_SAMPLE_FILE_BYTES)
+    if looks_like_json(content):
+        samples = [_sample(record, path) for record in json_records(content, path)]
+    else:
+        samples = [{"prompt": "", "text": line.strip()} for line in content.split("\n") if line.strip()]
+    if not samples:
+        raise ValueError(f"{path} holds no text")
     return samples
+
+
+def _sample(record: Record, path: str) -> dict[str, Any]:
+    text, prompt = record.text("text"), record.fields.get("prompt") or ""
+    if text is None or not isinstance(prompt, str):
+        raise ValueError(f'{path}, {record.place}: "text" must be a string, and so must any "prompt"')
+    return record.fields | {"prompt": prompt, "text": text}
 
 
 if __name__ == "__main__":

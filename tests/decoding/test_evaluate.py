@@ -5,7 +5,7 @@ import pytest
 
 pytest.importorskip("transformers")
 
-from decoding.evaluate import _parser, _targets, main  # noqa: E402
+from decoding.evaluate import _parser, _read_samples, _targets, main  # noqa: E402
 from decoding.evaluation import intervals, judges, measures  # noqa: E402
 from decoding.evaluation.protocol import PAPER, WRITING  # noqa: E402
 from decoding.steering.own_words import without_own_words  # noqa: E402
@@ -54,10 +54,18 @@ def test_a_control_is_judged_for_its_topic_beside_a_sentiment(control, topics):
     assert _targets(args, []) == (topics, True)
 
 
+@pytest.mark.parametrize(
+    "content", ['{"Text": "a"}\n\n{"text": "b", "prompt": null}', '[\n {"text": "a"},\n "b"\n]', "a\r\n\r\nb"]
+)
+def test_samples_are_read_in_any_common_form(content, tmp_path):
+    (tmp_path / "s").write_text(content)
+    assert _read_samples(str(tmp_path / "s")) == [{"prompt": "", "text": "a"}, {"prompt": "", "text": "b"}]
+
+
 def test_bad_input_gives_one_line(refusal, tmp_path):
     (tmp_path / "s").write_text('{"text": "a"}\n{"prompt": "b"}\n')
     assert "give something to evaluate" in refusal(main)
-    assert "sample 2 of" in refusal(main, "--samples", tmp_path / "s", "--topic", "space")
+    assert "line 2" in refusal(main, "--samples", tmp_path / "s", "--topic", "space")
     assert "exists already" in refusal(main, "-B", "space", "--out", tmp_path)
 
 
