@@ -32,7 +32,9 @@ def new_origin(model: "Transformer", tokenizer: Tokenizer | None) -> Origin:
 
 def digest(model: "Transformer") -> str:
     """A key for caches: it changes with any weight, the configuration, the precision or the tokenizer."""
-    described = repr((model.config, model.dtype_policy.name, model.tokenizer.fingerprint))
+    tokenizer = model.tokenizer
+    vocabulary = (tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_id)
+    described = repr((model.config, model.dtype_policy.name, vocabulary))
     hashed = hashlib.sha256(described.encode())
     for weight in model.weights:
         bits = values(weight).view(np.uint32)

@@ -5,7 +5,7 @@ Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
 
 import math
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -27,6 +27,13 @@ class Past(NamedTuple):
     mem_k: tf.Tensor
     mem_v: tf.Tensor
     visible_BS: tf.Tensor
+
+
+def input_error(message: str) -> ValueError:
+    """An error that stays one line. Keras would otherwise wrap it in a list of each layer's arguments."""
+    error = ValueError(message)
+    error._keras_call_info_injected = True  # type: ignore[attr-defined]
+    return error
 
 
 def initializer(stddev: float) -> Any:
@@ -106,18 +113,32 @@ class EmbeddingLayer(_Configured):
     """Token plus position embeddings. Floats in place of token ids are taken as token embeddings."""
 
     def build(self, input_shape: Shape | None = None) -> None:
-        self.tokens, self.positions = (
-            self.add_weight((rows, self.config.width), initializer(self.stddev), autocast=False, name=name)
-            for name, rows in (("tokens", self.config.vocab_size), ("positions", self.config.context))
-        )
+        self.tokens = self._table("tokens", self.config.vocab_size)
+        self.positions = self._table("positions", self.config.context)
 
     def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
         if positions is None:
             positions = tf.range(tf.shape(inputs)[1])
+        tokens_BTD = inputs if inputs.shape.rank == 3 else self._look_up(tf.cast(inputs, tf.int32))
+        x_BTD = tf.cast(tokens_BTD, tf.float32) + tf.gather(self.positions, positions)
+        return tf.cast(x_BTD, self.compute_dtype)
+
+    def knows(self, ids: tf.Tensor) -> tf.Tensor:
+        """Which of `ids` are in the vocabulary."""
+        return (ids >= 0) & (ids < self.config.vocab_size)
+
+    def _table(self, name: str, rows: int) -> keras.Variable:
+        return self.add_weight((rows, self.config.width), initializer(self.stddev), autocast=False, name=name)
+
+    def _look_up(self, ids_BT: tf.Tensor) -> tf.Tensor:
+        known_BT = self.knows(ids_BT)
+        if tf.executing_eagerly() and not tf.reduce_all(known_BT):
+            unknown, last = int(ids_BT[~known_BT][0]), self.config.vocab_size - 1
+            raise input_error(f"token ids must be from 0 to {last:,}, got {unknown:,}")
         # Once a variable itself has been gathered from, TensorFlow copies the whole of it at every read.
         tokens_VD = tf.convert_to_tensor(self.tokens)
-        x_BTD = inputs if inputs.shape.rank == 3 else tf.gather(tokens_VD, tf.cast(inputs, tf.int32))
-        return tf.cast(tf.cast(x_BTD, tf.float32) + tf.gather(self.positions, positions), self.compute_dtype)
+        # XLA cannot raise, and would read the nearest row without a word. NaN at least shows in the loss.
+        return tf.where(tf.expand_dims(known_BT, -1), tf.gather(tokens_VD, ids_BT), np.nan)
 
 
 @register
@@ -157,31 +178,41 @@ def _attend(
     padding_mask: tf.Tensor | None,
     dropout_key: tf.Tensor | None,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    (rows, steps), head_width = sizes(qkv)[:2], config.width // config.heads
-    q, k, v = (
-        tf.transpose(tf.reshape(part, [rows, steps, config.heads, head_width]), [0, 2, 1, 3])
-        for part in tf.split(qkv, 3, -1)
-    )
+    rows, steps = sizes(qkv)[:2]
+    head_width = config.width // config.heads
+
+    def split_heads(x_BTD: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(tf.reshape(x_BTD, [rows, steps, config.heads, head_width]), [0, 2, 1, 3])
+
+    q, k, v = map(split_heads, tf.split(qkv, 3, -1))
     q *= head_width**-0.5
 
+    # Each position looks at the new positions up to itself, and then at the memory's slots.
     visible_BHTT = tf.range(steps)[:, None] >= tf.range(steps)
     if padding_mask is not None:
         visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
     scores = _scores(q, k, visible_BHTT)
     if pasts:
-        remembered = _over(pasts, q, lambda q, p: _scores(q, p.mem_k, p.visible_BS[:, None, None]))
-        scores = tf.concat([scores, remembered], -1)
-    weights = randomness.dropout(tf.cast(tf.nn.softmax(scores), v.dtype), config.dropout, dropout_key, 0)
+        scores = tf.concat([scores, _scores_of_pasts(q, pasts)], -1)
+    weights = tf.cast(tf.nn.softmax(scores), v.dtype)
+    weights = randomness.dropout(weights, config.dropout, dropout_key, 0)
     if pasts:
-        out_BHTK = weights[..., :steps] @ v + _over(pasts, weights[..., steps:], lambda w, p: w @ p.mem_v)
+        out_BHTK = weights[..., :steps] @ v + _values_of_pasts(weights[..., steps:], pasts)
     else:
         out_BHTK = weights @ v
-    return tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, config.width]), k, v
+    out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, config.width])
+    return out_BTD, k, v
 
 
-def _over(pasts: Sequence[Past], x: tf.Tensor, read: Callable[..., tf.Tensor]) -> tf.Tensor:
-    """`read(rows, past)` for each past and its rows of `x`."""
-    return tf.concat(list(map(read, tf.split(x, len(pasts)), pasts)), 0)
+def _scores_of_pasts(q_BHTK: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
+    """Each past is scored by its own share of the rows."""
+    shares = zip(tf.split(q_BHTK, len(pasts)), pasts, strict=True)
+    return tf.concat([_scores(q, past.mem_k, past.visible_BS[:, None, None]) for q, past in shares], 0)
+
+
+def _values_of_pasts(weights_BHTS: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
+    shares = zip(tf.split(weights_BHTS, len(pasts)), pasts, strict=True)
+    return tf.concat([weights @ past.mem_v for weights, past in shares], 0)
 
 
 def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:
@@ -201,9 +232,10 @@ class MLP(_Configured):
         self.c_proj = self._dense("c_proj", inner, width, residual=True)
 
     def call(self, x: tf.Tensor, dropout_key: tf.Tensor | None = None) -> tf.Tensor:
-        x, activation = self.c_fc(x), self.config.activation
-        x = _gelu_tanh(x) if activation == "gelu_tanh" else keras.activations.get(activation)(x)
-        return randomness.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
+        name = self.config.activation
+        activate = _gelu_tanh if name == "gelu_tanh" else keras.activations.get(name)
+        x = self.c_proj(activate(self.c_fc(x)))
+        return randomness.dropout(x, self.config.dropout, dropout_key, 2)
 
 
 @ops.fused

@@ -31,6 +31,10 @@ class Memory(NamedTuple):
         """The keys and the values, without the lengths."""
         return self.mem_k, self.mem_v
 
+    def filled_slots(self) -> tf.Tensor:
+        """[batch, slots]: True where a slot holds a position."""
+        return tf.range(sizes(self.mem_k[0])[2]) < self.lengths[:, None]
+
     def append(self, new: "Memory") -> "Memory":
         """Write `new`, as `Transformer.forward` returns it, after each row's last position."""
         slots_BT = self.lengths[:, None] + tf.range(sizes(new.mem_k[0])[2])

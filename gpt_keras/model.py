@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,12 +11,13 @@ import tensorflow as tf
 from gpt_keras import identity, ops, randomness
 from gpt_keras.config import Config
 from gpt_keras.formats.keras_file import Origin, check_version
-from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, initializer, register
+from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader, store_tokenizer
+from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, initializer, input_error, register
 from gpt_keras.memory import Memory
 from gpt_keras.shapes import sizes
-from gpt_keras.tokenizers import TOKENIZER_FILES, Tokenizer
+from gpt_keras.tokenizers import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @register
@@ -93,28 +93,25 @@ class Transformer(keras.Model):
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
-            raise ValueError(f"the context is {self.config.context} tokens, got {inputs.shape[1]}")
+            raise input_error(f"the context is {self.config.context} tokens, got {inputs.shape[1]}")
         rows, steps = sizes(inputs)[:2]
-        positions_BT = tf.range(steps)[None]
         if padding_mask is not None:
             padding_mask = tf.cast(padding_mask, tf.bool)
-            positions_BT = tf.cumsum(tf.cast(padding_mask, tf.int32), 1, exclusive=True)
-        memories = [memory] if isinstance(memory, Memory) else memory or ()
-        visible = [tf.range(sizes(m.mem_k[0])[2]) < m.lengths[:, None] for m in memories]
-        if memories:
-            lengths_B = tf.concat([m.lengths for m in memories], 0)
-            # PPLM's look-ahead may step past the last position, and then reuses it.
-            positions_BT = tf.minimum(positions_BT + lengths_B[:, None], self.config.context - 1)
+            inputs = self._without_unknown_padding(inputs, padding_mask)
+        memories = [memory] if isinstance(memory, Memory) else memory or []
+        filled = [memory.filled_slots() for memory in memories]
 
-        x_BTD = randomness.dropout(
-            self.embedding(inputs, positions=positions_BT), self.config.dropout, dropout_key, 0
-        )
+        x_BTD = self.embedding(inputs, positions=self._positions(steps, padding_mask, memories))
+        x_BTD = randomness.dropout(x_BTD, self.config.dropout, dropout_key, 0)
         keys, values = [], []
         for i, block in enumerate(self.blocks):
+            pasts = [
+                Past(memory.mem_k[i], memory.mem_v[i], filled_BS)
+                for memory, filled_BS in zip(memories, filled, strict=True)
+            ]
             x_BTD, k, v = block(
                 x_BTD,
-                past=[Past(m.mem_k[i], m.mem_v[i], v) for m, v in zip(memories, visible, strict=True)]
-                or None,
+                past=pasts or None,
                 padding_mask=padding_mask,
                 dropout_key=None if dropout_key is None else randomness.fold_in(dropout_key, i + 1),
                 value_shift=None if value_shifts is None else value_shifts[i],
@@ -127,6 +124,25 @@ class Transformer(keras.Model):
         if padding_mask is not None:
             new = new.without_padding(tf.broadcast_to(padding_mask, [rows, steps]))
         return tf.cast(x_BTD, tf.float32), new
+
+    def _positions(self, steps: Any, padding_mask: tf.Tensor | None, memories: Sequence[Memory]) -> tf.Tensor:
+        """Each input's place in its text, [B, T] or [1, T]. Padding takes up none."""
+        if padding_mask is None:
+            positions_BT = tf.range(steps)[None]
+        else:
+            positions_BT = tf.cumsum(tf.cast(padding_mask, tf.int32), 1, exclusive=True)
+        if not memories:
+            return positions_BT
+        lengths_B = tf.concat([memory.lengths for memory in memories], 0)
+        # PPLM's look-ahead may step past the last position, and then reuses it.
+        return tf.minimum(positions_BT + lengths_B[:, None], self.config.context - 1)
+
+    def _without_unknown_padding(self, inputs: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
+        """Any id may pad a row, such as -1 or that of a pad token for which the model has no row."""
+        if inputs.shape.rank == 3:
+            return inputs
+        ids_BT = tf.cast(inputs, tf.int32)
+        return tf.where(padding_mask | self.embedding.knows(ids_BT), ids_BT, 0)
 
     @property
     def output_matrix(self) -> keras.Variable:
@@ -162,19 +178,26 @@ class Transformer(keras.Model):
         if isinstance(tokens, str) or not all(isinstance(token, str) and token.strip() for token in tokens):
             raise ValueError(f"tokens must be a list of strings, none of them blank, got {tokens!r}")
         tokenizer = self.tokenizer.with_tokens(tokens)
-        config = replace(self.config, vocab_size=tokenizer.vocab_size)
+        # New tokens first take any rows that pad the vocabulary.
+        config = replace(self.config, vocab_size=max(self.config.vocab_size, tokenizer.vocab_size))
         grown = Transformer(config, tokenizer, stddev=0, dtype=self.dtype_policy)
-        table_VD, *others = self.get_weights()
-        spelled = (tokenizer.decode([new]) for new in range(len(table_VD), config.vocab_size))
-        rows = [table_VD[self.tokenizer.encode(text)].mean(0) for text in spelled]
-        grown.set_weights([np.vstack([table_VD, *rows]), *others])
+        new_tokens = range(self.tokenizer.vocab_size, tokenizer.vocab_size)
+        old_pieces = {token: self.tokenizer.encode(tokenizer.decode([token])) for token in new_tokens}
+        for old, new in zip(self.weights, grown.weights, strict=True):
+            if old is self.embedding.tokens or old is self.output_matrix:
+                new.assign(_with_rows(old.numpy(), config.vocab_size, old_pieces))
+            else:
+                new.assign(old.numpy())
         grown.origin = self.origin
         return grown
 
     def _carry(self, tokenizer: Tokenizer | None) -> None:
-        if tokenizer is not None and tokenizer.vocab_size != self.config.vocab_size:
-            sizes = tokenizer.vocab_size, self.config.vocab_size
-            raise ValueError("the tokenizer has {:,} tokens but the model has {:,}".format(*sizes))
+        """The model may have more tokens than its tokenizer: vocabularies are padded for speed."""
+        if tokenizer is not None and tokenizer.vocab_size > self.config.vocab_size:
+            raise ValueError(
+                f"the tokenizer has {tokenizer.vocab_size:,} tokens "
+                f"but the model has {self.config.vocab_size:,}"
+            )
         self._tokenizer = tokenizer
 
     def fingerprint(self) -> str:
@@ -195,16 +218,26 @@ class Transformer(keras.Model):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Transformer":
         options = dict(config)
         check_version("model", options.pop("format_version"), FORMAT_VERSION)
-        origin, trainable = Origin(**options.pop("origin")), options.pop("trainable")
-        model = cls(Config(**options.pop("config")), **options)
-        model.origin, model.trainable = origin, trainable
+        origin = Origin(**options.pop("origin"))
+        trainable = options.pop("trainable")
+        shape = Config(**options.pop("config"))  # Version 1 has no `tied_output`, and was always tied.
+        model = cls(shape, **options)
+        model.origin = origin
+        model.trainable = trainable
         return model
 
     def save_assets(self, folder: str) -> None:
         if self._tokenizer is not None:
-            self._tokenizer.write(folder)
+            store_tokenizer(self._tokenizer, folder)
 
     def load_assets(self, folder: str | None) -> None:
-        for name, kind in TOKENIZER_FILES.items():
-            if folder and Path(folder, name).exists():
-                self._carry(kind(Path(folder, name).read_bytes()))
+        if folder and (tokenizer := find_tokenizer(folder_reader(folder))):
+            self._carry(tokenizer)
+
+
+def _with_rows(table_VD: np.ndarray, size: int, pieces_by_token: dict[int, list[int]]) -> np.ndarray:
+    """A table of `size` rows, in which each new token has the mean of its pieces' rows."""
+    grown_VD = np.pad(table_VD, ((0, size - len(table_VD)), (0, 0)))
+    for token, pieces in pieces_by_token.items():
+        grown_VD[token] = table_VD[pieces].mean(0)
+    return grown_VD

@@ -1,29 +1,40 @@
 """Text to token ids and back: byte-level BPE (GPT-2), word-level BPE (GPT-1) and SentencePiece."""
 
 import codecs
+import copy
 import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import sentencepiece
 import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 END_OF_TEXT = "<|endoftext|>"
+SPACE_MARK = "\u2581"  # How SentencePiece writes a space.
 _WORD_END = "</w>"
-_SPACE_MARK = "\u2581"
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 # GPT-1 knows ASCII punctuation only, and would read all of these as unknown.
 _PLAIN_PUNCTUATION = str.maketrans(
     dict.fromkeys("‘’‚´", "'") | dict.fromkeys("“”„«»", '"') | dict.fromkeys("‐‑–—―", "-") | {"…": "..."}
 )
-# GPT-2 spells each byte as a visible character: itself where it is one, else the next from U+0100.
-_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
-    chr(0x100 + n): byte for n, byte in enumerate(sorted(set(range(0x100)) - set(_VISIBLE)))
-}
+
+
+def _bytes_by_character() -> dict[str, int]:
+    """GPT-2 spells each byte as a visible character: itself where it is one, else the next from U+0100."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    invisible = [byte for byte in range(0x100) if byte not in visible]
+    themselves = {chr(byte): byte for byte in visible}
+    stand_ins = {chr(0x100 + number): byte for number, byte in enumerate(invisible)}
+    return themselves | stand_ins
+
+
+_BYTE_OF = _bytes_by_character()
 
 
 def plain_punctuation(text: str) -> str:
@@ -31,7 +42,10 @@ def plain_punctuation(text: str) -> str:
 
 
 class Tokenizer(ABC):
-    """`start_id` opens every document: the end token, or a full stop where `end_id` is None."""
+    """`start_id` opens every document and `end_id`, if there is one, closes it.
+
+    Unless a checkpoint names them, both are the usual end token. GPT-1 has none, and opens with a full stop.
+    """
 
     file_name: str
     serialized: bytes
@@ -48,8 +62,35 @@ class Tokenizer(ABC):
         """The UTF-8 bytes that `token` adds after `previous`; they may be part of a character."""
 
     @abstractmethod
+    def id_of(self, name: str) -> int | None:
+        """The token that has this name in the vocabulary's file, if any."""
+
+    @abstractmethod
+    def name_of(self, token: int) -> str:
+        """The token's name in the vocabulary's file; empty for an id that has none."""
+
+    @abstractmethod
+    def is_ordinary(self, token: int) -> bool:
+        """Whether it stands for a piece of text, and is not a marker such as the end token."""
+
+    @abstractmethod
+    def _grown(self, tokens: Sequence[str]) -> "Tokenizer":
+        """A tokenizer made afresh from this one's file with `tokens` added."""
+
     def with_tokens(self, tokens: Sequence[str]) -> "Tokenizer":
         """A copy in which each of `tokens` is one token. New ids follow the old ones."""
+        grown = self._grown(tokens)
+        gained_an_end_token = self.end_id is None and grown.end_id is not None
+        return grown if gained_an_end_token else grown.with_markers(self.start_id, self.end_id)
+
+    def with_markers(self, start_id: int, end_id: int | None) -> "Tokenizer":
+        """A copy with these start and end tokens."""
+        for token in (start_id, end_id):
+            if token is not None and token not in range(self.vocab_size):
+                raise ValueError(f"the start and end tokens must be below {self.vocab_size:,}, got {token!r}")
+        marked = copy.copy(self)
+        marked.start_id, marked.end_id = start_id, end_id
+        return marked
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.encode(text) for text in texts]
@@ -59,10 +100,12 @@ class Tokenizer(ABC):
         return "".join(stream.push(int(token)) for token in ids) + stream.close()
 
     def write(self, folder: str | Path) -> None:
+        """Write a file with which `tokenizers` or `sentencepiece` alone encodes as this does."""
         Path(folder, self.file_name).write_bytes(self.serialized)
 
     @cached_property
     def fingerprint(self) -> str:
+        """Stored corpora know their vocabulary by this. It leaves out the start and end tokens."""
         return hashlib.sha256(self.serialized).hexdigest()[:16]
 
 
@@ -84,7 +127,10 @@ class TextStream:
 
 
 class BPETokenizer(Tokenizer):
-    """Either of OpenAI's vocabularies, from the bytes of a tokenizer.json."""
+    """From the bytes of a tokenizer.json.
+
+    Its `kind` is "bytes" (GPT-2), "words" (GPT-1) or "pieces" (an exported SentencePiece vocabulary).
+    """
 
     file_name = "tokenizer.json"
 
@@ -93,13 +139,14 @@ class BPETokenizer(Tokenizer):
         self._bpe = tokenizers.Tokenizer.from_buffer(serialized)
         self._bpe.no_padding()
         self._bpe.no_truncation()
-        self._by_word = getattr(self._bpe.model, "end_of_word_suffix", None) == _WORD_END
-        if not self._by_word and not isinstance(self._bpe.decoder, tokenizers.decoders.ByteLevel):
-            raise ValueError("its tokenizer is neither GPT-2's byte-level kind nor GPT-1's")
+        if self._bpe.num_special_tokens_to_add(False):
+            self._bpe.post_processor = None
+        self.kind = _kind_of(self._bpe)
         self._added = {i: token.content for i, token in self._bpe.get_added_tokens_decoder().items()}
         self.vocab_size = self._bpe.get_vocab_size()
-        ends = (self._bpe.token_to_id(name) for name in (END_OF_TEXT, "</s>"))
-        self.end_id = next((token for token in ends if token is not None), None)
+        self.end_id = self.id_of(END_OF_TEXT)
+        if self.end_id is None:
+            self.end_id = self.id_of("</s>")
         self.start_id = self.encode(".")[0] if self.end_id is None else self.end_id
 
     @classmethod
@@ -123,23 +170,72 @@ class BPETokenizer(Tokenizer):
         return [encoding.ids for encoding in batch]
 
     def spell(self, token: int, previous: int | None) -> bytes:
-        piece = self._bpe.id_to_token(token) or ""
-        if self._by_word:
-            spaced = previous is not None and (
-                previous in self._added or (self._bpe.id_to_token(previous) or "").endswith(_WORD_END)
-            )
-            return (" " * spaced + piece.removesuffix(_WORD_END)).encode()
-        return (
-            self._added[token].encode() if token in self._added else bytes(map(_BYTE_OF.__getitem__, piece))
-        )
+        name = self.name_of(token)
+        if self.kind == "words":
+            space = " " if previous is not None and self._ends_a_word(previous) else ""
+            return (space + name.removesuffix(_WORD_END)).encode()
+        if token in self._added:
+            return name.encode()
+        if self.kind == "pieces":
+            return _spell_piece(name)
+        try:
+            return bytes(_BYTE_OF[character] for character in name)
+        except KeyError:  # A marker that was put straight into the vocabulary.
+            return name.encode()
 
-    def with_tokens(self, tokens: Sequence[str]) -> "BPETokenizer":
+    def id_of(self, name: str) -> int | None:
+        return self._bpe.token_to_id(name)
+
+    def name_of(self, token: int) -> str:
+        return self._bpe.id_to_token(token) or ""
+
+    def is_ordinary(self, token: int) -> bool:
+        # Some files list their markers among the rest, where only the look of their names sets them apart.
+        name = self.name_of(token).removesuffix(_WORD_END)
+        return token not in self._added and not re.fullmatch(r"<.*\w.*>|\[\w+\]", name)
+
+    def write(self, folder: str | Path) -> None:
+        # Not the bytes that came, which may ask for padding, truncation or a start token.
+        Path(folder, self.file_name).write_text(self._bpe.to_str(), encoding="utf-8")
+
+    def without_added_tokens_from(self, size: int) -> "BPETokenizer":
+        """A copy that lacks the added tokens whose ids are `size` or more, and reads them as plain text."""
+        layout = json.loads(self._bpe.to_str())
+        dropped = {name for token, name in self._added.items() if token >= size}
+        layout["added_tokens"] = [
+            token for token in layout["added_tokens"] if token["content"] not in dropped
+        ]
+        for name in dropped:
+            layout["model"]["vocab"].pop(name, None)
+        return BPETokenizer(json.dumps(layout).encode())
+
+    def _grown(self, tokens: Sequence[str]) -> "BPETokenizer":
         bpe = tokenizers.Tokenizer.from_buffer(self.serialized)
         bpe.add_tokens([token for token in tokens if len(self.encode(token)) > 1])
         return BPETokenizer(bpe.to_str().encode())
 
+    def _ends_a_word(self, token: int) -> bool:
+        return token in self._added or self.name_of(token).endswith(_WORD_END)
+
     def _plain(self, text: str) -> str:
-        return plain_punctuation(text) if self._by_word else text
+        return plain_punctuation(text) if self.kind == "words" else text
+
+
+def _kind_of(bpe: tokenizers.Tokenizer) -> Literal["bytes", "words", "pieces"]:
+    if getattr(bpe.model, "end_of_word_suffix", None) == _WORD_END:
+        return "words"
+    if isinstance(bpe.decoder, tokenizers.decoders.ByteLevel):
+        return "bytes"
+    if getattr(bpe.model, "byte_fallback", False) and bpe.normalizer is None and bpe.pre_tokenizer is None:
+        return "pieces"
+    raise ValueError("its tokenizer is neither GPT-2's byte-level kind nor GPT-1's")
+
+
+def _spell_piece(name: str) -> bytes:
+    """The bytes of a SentencePiece piece. A character that has no piece goes as bytes, named like <0xE2>."""
+    if byte := _BYTE_PIECE.fullmatch(name):
+        return bytes.fromhex(byte[1])
+    return name.replace(SPACE_MARK, " ").encode()
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -153,30 +249,31 @@ class SentencePieceTokenizer(Tokenizer):
         self.vocab_size = self._pieces.vocab_size()
         self.start_id = self.end_id = self._pieces.eos_id()
         # SentencePiece writes a space as this mark, so a real one has to go as bytes.
-        self._space_mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE_MARK.encode()]
+        self._space_mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in SPACE_MARK.encode()]
 
     def encode(self, text: str) -> list[int]:
-        first, *rest = text.split(_SPACE_MARK)
+        first, *rest = text.split(SPACE_MARK)
         ids = self._pieces.encode(first)
         for part in rest:
             ids += self._space_mark + self._pieces.encode(part)
         return ids
 
     def spell(self, token: int, previous: int | None) -> bytes:
-        piece = self._pieces.id_to_piece(token)
-        if self._pieces.is_byte(token):
-            return bytes([int(piece[1:-1], 16)])
-        return piece.replace(_SPACE_MARK, " ").encode()
+        return _spell_piece(self.name_of(token))
 
-    def with_tokens(self, tokens: Sequence[str]) -> "SentencePieceTokenizer":
+    def id_of(self, name: str) -> int | None:
+        token = self._pieces.piece_to_id(name)  # The unknown piece, if there is none of that name.
+        return token if self.name_of(token) == name else None
+
+    def name_of(self, token: int) -> str:
+        return self._pieces.id_to_piece(token) if token < self.vocab_size else ""
+
+    def is_ordinary(self, token: int) -> bool:
+        return not self._pieces.is_control(token)
+
+    def _grown(self, tokens: Sequence[str]) -> "SentencePieceTokenizer":
         proto = ModelProto.FromString(self.serialized)
-        for piece in dict.fromkeys(token.replace(" ", _SPACE_MARK) for token in tokens):
-            if self._pieces.id_to_piece(self._pieces.piece_to_id(piece)) != piece:
+        for piece in dict.fromkeys(token.replace(" ", SPACE_MARK) for token in tokens):
+            if self.id_of(piece) is None:
                 proto.pieces.add(piece=piece, type=ModelProto.SentencePiece.USER_DEFINED)
         return SentencePieceTokenizer(proto.SerializeToString())
-
-
-TOKENIZER_FILES: dict[str, type[BPETokenizer] | type[SentencePieceTokenizer]] = {
-    BPETokenizer.file_name: BPETokenizer,
-    SentencePieceTokenizer.file_name: SentencePieceTokenizer,
-}

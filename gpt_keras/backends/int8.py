@@ -61,18 +61,22 @@ class Rounded(Backend):
 
     def refresh(self, model: Transformer, both_ways: bool) -> None:
         digest = identity.digest(model)
-        if digest == self._made_on and (self._both_ways or not both_ways):
+        both_ways = both_ways or self._both_ways  # Once made, the other direction is kept.
+        if digest == self._made_on and both_ways == self._both_ways:
             return
-        both_ways = both_ways or self._both_ways
-        inputs, maps, centres = _measure_inputs(model), [], []
+        inputs = _measure_inputs(model)
+        maps, centres = [], []
         for weight in self._weights:
             weight_OI = identity.values(weight)
             centre_I, spread_I = inputs[id(weight)]
             maps.append(_round(weight_OI, spread_I))
             centres.append((centre_I, weight_OI @ centre_I))
         threads = tf.config.threading.get_intra_op_parallelism_threads() or _CORES
-        self._maps = Maps(maps + [one.transposed() for one in maps if both_ways], threads)
-        self._centres, self._made_on, self._both_ways = centres, digest, both_ways
+        if both_ways:
+            maps += [one.transposed() for one in maps]
+        self._maps = Maps(maps, threads)
+        self._centres = centres
+        self._made_on, self._both_ways = digest, both_ways
 
     def program(self, function: Callable[..., Any], inputs: tuple | None) -> Callable[..., Any]:
         # Not on the single-threaded executor, whose nested calls deadlock when the thread pool is small.
@@ -125,8 +129,10 @@ class Rounded(Backend):
 
     def fuse(self, function: Callable[..., Any], *args: Any) -> Any:
         """Not for a prompt, whose every length would be compiled anew."""
-        fixed = all(x.shape.is_fully_defined() for x in tf.nest.flatten(args) if tf.is_tensor(x))
-        return (_compiled(function) if fixed and not tf.executing_eagerly() else function)(*args)
+        shapes_are_fixed = all(x.shape.is_fully_defined() for x in tf.nest.flatten(args) if tf.is_tensor(x))
+        if shapes_are_fixed and not tf.executing_eagerly():
+            return _compiled(function)(*args)
+        return function(*args)
 
 
 @functools.cache
@@ -142,7 +148,14 @@ def _linear(x: tf.Tensor, forth: Callable, width: int, back: Callable) -> tf.Ten
         y.set_shape([x.shape[0], width])
         return tf.cast(y, x.dtype)
 
-    return tf.custom_gradient(lambda x: (call(forth, x, width), lambda dy: call(back, dy, x.shape[1])))(x)
+    @tf.custom_gradient
+    def apply(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        def gradient(dy: tf.Tensor) -> tf.Tensor:
+            return call(back, dy, x.shape[1])
+
+        return call(forth, x, width), gradient
+
+    return apply(x)
 
 
 def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarray]]:
@@ -162,11 +175,21 @@ def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarra
 
 
 def _round(weight_OI: np.ndarray, spread_I: np.ndarray) -> Map:
-    size, rows = len(weight_OI), max(1, _CHUNK // weight_OI.shape[1])
-    chunks, mean_I = [slice(at, at + rows) for at in range(0, size, rows)], weight_OI.mean(0)
-    variance_I = sum(np.square(weight_OI[chunk] - mean_I).sum(0) for chunk in chunks) / size
-    before_I = np.sqrt((np.sqrt(variance_I) + 1e-12) / (spread_I + _QUIET * spread_I.mean() + 1e-12))
-    after_O, levels_OI = np.empty(size, np.float32), np.empty(weight_OI.shape, np.int8)
+    """The matrix in 8 bits, for inputs whose channels have this spread."""
+    outputs, inputs = weight_OI.shape
+    rows_at_once = max(1, _CHUNK // inputs)
+    chunks = [slice(first, first + rows_at_once) for first in range(0, outputs, rows_at_once)]
+
+    # Scaling each input channel by `before`, and its weights by the inverse, gives both the same spread.
+    mean_I = weight_OI.mean(0)
+    variance_I = sum(np.square(weight_OI[chunk] - mean_I).sum(0) for chunk in chunks) / outputs
+    weight_spread_I = np.sqrt(variance_I) + 1e-12
+    input_spread_I = spread_I + _QUIET * spread_I.mean() + 1e-12
+    before_I = np.sqrt(weight_spread_I / input_spread_I)
+
+    # Each row then gets the scale, `after`, at which its largest weight is level 127.
+    after_O = np.empty(outputs, np.float32)
+    levels_OI = np.empty(weight_OI.shape, np.int8)
     for chunk in chunks:
         smooth = (weight_OI[chunk] - mean_I) / before_I
         after_O[chunk] = np.abs(smooth).max(1) / 127 + 1e-20

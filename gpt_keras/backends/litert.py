@@ -21,6 +21,7 @@ except ImportError as error:
 
 _MAX_ROWS = 32  # Each map keeps buffers for the most rows that it has been given.
 _STAND_IN_OFFSET = 2  # Not 0, which a flatbuffer would leave out as the default.
+_NO_BIAS = -1
 _CODES = _PRODUCT, _TIMES, _PLUS = (
     schema.BuiltinOperator.FULLY_CONNECTED,
     schema.BuiltinOperator.MUL,
@@ -108,7 +109,8 @@ def _padded(size: int) -> int:
 
 def _graph(one: Map, arrays: list[np.ndarray]) -> Any:
     """Its constants are added to `arrays`."""
-    graph, (outputs, inputs) = schema.SubGraphT([], [0], [], []), one.levels_OI.shape
+    graph = schema.SubGraphT(tensors=[], inputs=[0], outputs=[], operators=[])
+    outputs, inputs = one.levels_OI.shape
 
     def tensor(**fields: Any) -> int:
         graph.tensors.append(schema.TensorT(**fields))
@@ -122,14 +124,16 @@ def _graph(one: Map, arrays: list[np.ndarray]) -> Any:
         return tensor(shape=array.shape, buffer=len(arrays), **fields)
 
     def operation(code: int, a: int, b: int, width: int) -> int:
-        no_bias = [-1] * (code == _PRODUCT)
-        graph.operators.append(schema.OperatorT(_CODES.index(code), [a, b, *no_bias], [out := rows(width)]))
+        operands = [a, b, _NO_BIAS] if code == _PRODUCT else [a, b]
+        out = rows(width)
+        graph.operators.append(schema.OperatorT(_CODES.index(code), operands, [out]))
         return out
 
     x = rows(inputs)
     scales = schema.QuantizationParametersT(scale=one.after_O, zeroPoint=np.zeros(outputs, np.int64))
     levels = constant(one.levels_OI, type=schema.TensorType.INT8, quantization=scales)
-    rounded = operation(_PRODUCT, operation(_TIMES, x, constant(one.before_I), inputs), levels, outputs)
+    smoothed = operation(_TIMES, x, constant(one.before_I), inputs)
+    rounded = operation(_PRODUCT, smoothed, levels, outputs)
     shared = operation(_PRODUCT, x, constant(one.across_I[None]), 1)
     exact = operation(_TIMES, shared, constant(one.down_O), outputs)
     graph.outputs = [operation(_PLUS, rounded, exact, outputs)]

@@ -20,11 +20,13 @@ class Origin:
     name: str
     fingerprint: str
 
+    def __str__(self) -> str:
+        return f"{self.name} ({self.fingerprint[:8]})"
+
     def check(self, what: str, made_on: str, other: "Origin", weights: str) -> None:
         """Judge `what`, made on weights `made_on` of this origin, for `weights` of the `other` origin."""
         if self.fingerprint != other.fingerprint:
-            ours, theirs = (f"{o.name} ({o.fingerprint[:8]})" for o in (self, other))
-            raise ValueError(f"{what} was made for {ours}, not for {theirs}; train one for this model")
+            raise ValueError(f"{what} was made for {self}, not for {other}; train one for this model")
         if made_on != weights:
             warnings.warn(
                 f"{what} was made on other weights of {self.name}; it works on this fine-tuned relative, "

@@ -185,3 +185,21 @@ def test_the_hidden_gradient_is_the_gradient_through_the_logits(make_model, tied
         logits = model.logits(hidden)
     assert_allclose(model.hidden_gradient(upstream), tape.gradient(logits, hidden, upstream), atol=1e-4)
     assert np.allclose(model.hidden_gradient(upstream), model.expected_embedding(upstream)) == tied
+
+
+@pytest.mark.parametrize("unknown", [-1, 5000])
+def test_an_id_outside_the_vocabulary_gets_one_line_unless_it_is_padding(tiny_model, unknown):
+    ids = np.array([[unknown, 5, 9]])
+    with pytest.raises(ValueError, match=rf"^token ids must be from 0 to \d+, got {unknown:,}$"):
+        tiny_model(ids)
+    padded = tiny_model(ids, padding_mask=np.array([[0, 1, 1]]))
+    assert_allclose(padded[:, 1:], tiny_model(ids[:, 1:]), atol=1e-4)
+
+
+@pytest.mark.parametrize("load", [gpt_keras.load, keras.saving.load_model])
+def test_format_version_2_opens_with_its_output_and_its_markers(load):
+    model = load(FIXTURES / "model-v2.keras")
+    assert (model.tokenizer.start_id, model.tokenizer.end_id) == (1, 2)
+    assert (model.tokenizer.vocab_size, model.config.vocab_size) == (264, 272)
+    ids = np.array([model.tokenizer.encode("The potato")])
+    assert_allclose(model(ids)[0, -1, :3], [-0.1199, -1.0065, 0.04265], atol=1e-4)

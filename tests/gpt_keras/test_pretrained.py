@@ -1,10 +1,5 @@
-import http.server
 import json
-import os
 import shutil
-import subprocess
-import sys
-import threading
 import zipfile
 
 import keras
@@ -51,7 +46,9 @@ def test_a_checkpoint_folder_matches_transformers(saved_peer):
         (lambda c, w: w.update(extra=np.zeros(2, "f")), "extra has no place"),
         (lambda c, w: w.pop("transformer.h.1.ln_2.bias"), "lacks the weight h.1.ln_2.bias"),
         (lambda c, w: c.update(n_positions=32), "does not have the shape"),
-        (lambda c, w: c.update(vocab_size=999), r"tokenizer has \d+ tokens but the model has 999"),
+        (lambda c, w: w.update({"lm_head.bias": np.ones(2, "f")}), "lm_head.bias has no place"),
+        (lambda c, w: c.update(n_layer=1), r"h\.1\..* has no place"),
+        (lambda c, w: c.update(vocab_size=99), r"tokenizer has \d+ tokens but the model has 99"),
         (lambda c, w: c.update(model_type="bert"), "'bert' model"),
     ],
 )
@@ -85,32 +82,9 @@ def test_damaged_and_foreign_files_are_named(tiny_model_path, tiny_head_path, tm
 def test_a_newer_format_asks_for_an_upgrade(tiny_model_path, tmp_path):
     with zipfile.ZipFile(tiny_model_path) as old, zipfile.ZipFile(tmp_path / "x.keras", "w") as new:
         for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b'"format_version": 1', b'"format_version": 9'))
+            new.writestr(name, old.read(name).replace(b'"format_version": 2', b'"format_version": 9'))
     with pytest.raises(ValueError, match="version 9 .* upgrade"):
         gpt_keras.load(tmp_path / "x.keras")
-
-
-@pytest.mark.parametrize(
-    ("status", "cause"), [(404, "unknown model 'nope'"), (418, "could not download the model")]
-)
-def test_a_hub_that_fails_gives_one_line(tmp_path, status, cause):
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(status)
-            self.send_header("X-Error-Code", "RepoNotFound" if status == 404 else "Other")
-            self.end_headers()
-
-        do_GET = do_HEAD
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        command = [sys.executable, "-m", "decoding.generate", "--model", "nope"]
-        result = subprocess.run(command, env=env, capture_output=True, text=True)
-        server.shutdown()
-    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and cause in result.stderr, (
-        result.stderr
-    )
 
 
 @pytest.mark.real

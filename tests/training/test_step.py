@@ -5,6 +5,7 @@ import tensorflow as tf
 
 import gpt_keras
 from training.run.run_settings import Settings
+from training.run.scoring import summed_loss
 from training.run.step import Stepper
 
 IDS = np.random.default_rng(0).integers(1, 20, (4, 9), dtype=np.int32)
@@ -67,3 +68,14 @@ def test_mixed_precision_learns_even_from_a_loss_scale_that_overflows(precision,
     assert (losses[1] == losses[0]) == (precision == "mixed_float16")
     assert losses[-1] < losses[0] / 2
     assert {variable.dtype for variable in model.trainable_variables} == {"float32"}
+
+
+@pytest.mark.xla
+def test_an_id_past_the_vocabulary_makes_the_compiled_loss_not_finite():
+    model = new_model()
+    loss = tf.function(lambda *batch: summed_loss(model, *batch), jit_compile=True)
+    inputs, targets, mask = BATCH
+    assert np.isfinite(loss(inputs, targets, mask))
+    past = np.zeros_like(inputs)
+    past[0, 3] = 20
+    assert np.isnan(loss(inputs + past, targets, mask)) and np.isnan(loss(inputs, targets + past, mask))

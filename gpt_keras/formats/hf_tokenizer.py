@@ -1,0 +1,102 @@
+"""The tokenizer of a Hugging Face folder, and the start and end tokens that its configs name."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from gpt_keras.formats.hf_config import read_json, write_json
+from gpt_keras.formats.sentencepiece_json import translate
+from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader
+from gpt_keras.tokenizers import END_OF_TEXT, BPETokenizer, SentencePieceTokenizer, Tokenizer
+
+_STATING_IDS = ("generation_config.json", "config.json")
+_STATING_NAMES = ("tokenizer_config.json", "special_tokens_map.json")
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json")
+FILES = (*_STATING_IDS, *_STATING_NAMES, *_VOCABULARIES)
+
+# transformers writes this id, and the name END_OF_TEXT, into a GPT-2's configs whatever its vocabulary.
+_DEFAULT_ID = 50256
+
+
+def has_tokenizer(folder: Path) -> bool:
+    ways = (["tokenizer.json"], ["tokenizer.model"], ["vocab.json", "merges.txt"])
+    return any(all((folder / name).is_file() for name in names) for names in ways)
+
+
+def read_tokenizer(folder: Path) -> Tokenizer:
+    if not has_tokenizer(folder):
+        raise ValueError("it has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt")
+    config = read_json(folder / "config.json")
+    tokenizer = find_tokenizer(folder_reader(folder)) or _from_merges(folder, config)
+    model_size = config.get("vocab_size", tokenizer.vocab_size)
+    if isinstance(tokenizer, BPETokenizer) and tokenizer.vocab_size > model_size:
+        # Usually a pad token, added without giving the model a row for it.
+        tokenizer = tokenizer.without_added_tokens_from(model_size)
+
+    start_id, end_id = (_stated_marker(role, folder, tokenizer) for role in ("bos", "eos"))
+    if end_id is None:
+        end_id = tokenizer.end_id
+    if start_id is None:
+        start_id = tokenizer.start_id if end_id is None else end_id
+    return tokenizer.with_markers(start_id, end_id)
+
+
+def write_tokenizer(tokenizer: Tokenizer, folder: Path, context: int) -> None:
+    """What `read_tokenizer` and transformers' `AutoTokenizer` read."""
+    (folder / tokenizer.file_name).write_bytes(tokenizer.serialized)
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        if translation := translate(tokenizer.serialized):
+            (folder / BPETokenizer.file_name).write_text(translation, encoding="utf-8")
+        else:
+            message = "this kind of SentencePiece model gets no tokenizer.json; read tokenizer.model instead"
+            warnings.warn(message, stacklevel=1)
+    settings = {
+        # The one class that takes tokenizer.json as it is. The family's own would rebuild it as OpenAI's.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": context,
+        "clean_up_tokenization_spaces": False,
+    }
+    for role, token in (("bos", tokenizer.start_id), ("eos", tokenizer.end_id)):
+        # transformers leaves a token that is named here out of decoded text, so GPT-1's full stop is not.
+        if token is not None and not tokenizer.is_ordinary(token):
+            settings[f"{role}_token"] = tokenizer.name_of(token)
+    write_json(folder / "tokenizer_config.json", settings)
+
+
+def _from_merges(folder: Path, config: dict[str, Any]) -> Tokenizer:
+    by_word = config.get("model_type") == "openai-gpt"
+    tokenizer = BPETokenizer.from_merges(str(folder / "vocab.json"), str(folder / "merges.txt"), by_word)
+    if not (folder / "added_tokens.json").exists():
+        return tokenizer
+    added = read_json(folder / "added_tokens.json")
+    return tokenizer.with_tokens(sorted(added, key=added.__getitem__))
+
+
+def _stated_marker(role: str, folder: Path, tokenizer: Tokenizer) -> int | None:
+    """The "bos" or "eos" token. The configs often disagree, since one of them was left at its default."""
+    ids = [token for token in _stated_ids(role, folder) if 0 <= token < tokenizer.vocab_size]
+    names = [name for name in _stated_names(role, folder) if tokenizer.id_of(name) is not None]
+    chosen = [token for token in ids if token != _DEFAULT_ID]
+    chosen += [tokenizer.id_of(name) for name in names if name != END_OF_TEXT]  # type: ignore[misc]
+    if chosen:
+        return chosen[0]
+    if _DEFAULT_ID in ids and not tokenizer.is_ordinary(_DEFAULT_ID):
+        return _DEFAULT_ID
+    return tokenizer.id_of(END_OF_TEXT) if names else None
+
+
+def _stated_ids(role: str, folder: Path) -> list[int]:
+    ids = []
+    for file in _STATING_IDS:
+        stated = read_json(folder / file).get(f"{role}_token_id")
+        ids += stated if isinstance(stated, list) else [stated]
+    return [token for token in ids if isinstance(token, int)]
+
+
+def _stated_names(role: str, folder: Path) -> list[str]:
+    names = []
+    for file in _STATING_NAMES:
+        stated = read_json(folder / file).get(f"{role}_token")
+        names.append(stated.get("content") if isinstance(stated, dict) else stated)
+    return [name for name in names if isinstance(name, str)]

@@ -1,0 +1,44 @@
+"""A tokenizer as files, wherever they lie: in a checkpoint's folder, or among a .keras file's assets."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer, Tokenizer
+
+# Gives the bytes of a named file, or None if there is no such file.
+Reader = Callable[[str], bytes | None]
+
+_MARKERS = "markers.json"
+
+
+def folder_reader(folder: str | Path) -> Reader:
+    def read(name: str) -> bytes | None:
+        file = Path(folder, name)
+        return file.read_bytes() if file.is_file() else None
+
+    return read
+
+
+def find_tokenizer(read: Reader) -> Tokenizer | None:
+    """The tokenizer in a tokenizer.json or a tokenizer.model, with any stored start and end tokens."""
+    bpe_file, pieces_file = read(BPETokenizer.file_name), read(SentencePieceTokenizer.file_name)
+    tokenizer: Tokenizer | None = None
+    if bpe_file is not None:
+        tokenizer = BPETokenizer(bpe_file)
+    if pieces_file is not None:
+        # An export holds both files, and its tokenizer.json is only a translation for transformers.
+        is_translation = isinstance(tokenizer, BPETokenizer) and tokenizer.kind == "pieces"
+        if tokenizer is None or is_translation:
+            tokenizer = SentencePieceTokenizer(pieces_file)
+    markers = read(_MARKERS)
+    if tokenizer is None or markers is None:
+        return tokenizer
+    return tokenizer.with_markers(**json.loads(markers))
+
+
+def store_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
+    """Write what `find_tokenizer` needs. The bytes stay as they came, since corpora hold their hash."""
+    Path(folder, tokenizer.file_name).write_bytes(tokenizer.serialized)
+    markers = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_id}
+    Path(folder, _MARKERS).write_text(json.dumps(markers))
