@@ -17,7 +17,7 @@ from data.download import SAMPLE
 from decoding import Sample
 from decoding.steering import shipped
 from gpt_keras.adapters import Head, ValueShift
-from gpt_keras.formats import pretrained
+from gpt_keras.formats import hub
 from gpt_keras_common.script import COMMANDS
 
 ROOT = Path(__file__).parent.parent
@@ -57,7 +57,7 @@ def workplace(tiny_model, tiny_model_path, stand_ins, tmp_path, monkeypatch):
 
     real, weights = gpt_keras.load, tiny_model.get_weights()
     monkeypatch.setattr(gpt_keras, "load", load)
-    monkeypatch.setattr(pretrained, "_download", lambda *_: tiny_model_path)
+    monkeypatch.setattr(hub, "download", lambda *_: tiny_model_path)
     monkeypatch.setattr(shipped, "_HERE", stand_ins)
     monkeypatch.setattr("data.download.starter_shelf", lambda: [SAMPLE])
     monkeypatch.setattr("training.fitting.examples.COUNT", 8)
