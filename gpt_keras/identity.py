@@ -39,7 +39,8 @@ def digest(model: "Transformer") -> str:
     for weight in model.weights:
         bits = values(weight).view(np.uint32)
         # Hashing every byte would take seconds, so a matrix is first summed, exactly, along its rows.
-        hashed.update(bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits)
+        sums = bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits
+        hashed.update(sums.tobytes())
     return hashed.hexdigest()[:16]
 
 

@@ -113,7 +113,8 @@ def _has_room(folder: Path) -> bool:
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             probe.write(b"\0")  # Fails past a quota.
-            probe.truncate(_ROOM)  # Fails under a limit on the size of a file.
+            if os.name == "posix":  # Where this writes nothing, and fails under a limit on files' sizes.
+                probe.truncate(_ROOM)
         return shutil.disk_usage(folder).free >= _ROOM
     except OSError:
         return False

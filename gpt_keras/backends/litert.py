@@ -84,9 +84,9 @@ def _model_file(maps: Sequence[Map]) -> bytes:
     header_size = len(_header(model, arrays, first_offset=_STAND_IN_OFFSET))
     header = _header(model, arrays, first_offset=_padded(header_size))
     pieces: list[Any] = []
-    for part in (header, *map(np.ascontiguousarray, arrays)):
-        size = memoryview(part).nbytes
-        pieces += [part, bytes(_padded(size) - size)]
+    for part in (np.frombuffer(header, np.uint8), *arrays):
+        padding = bytes(_padded(part.nbytes) - part.nbytes)
+        pieces += [np.ascontiguousarray(part), padding]
     return b"".join(pieces)
 
 

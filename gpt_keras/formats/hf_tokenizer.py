@@ -75,19 +75,23 @@ def _from_merges(folder: Path, config: dict[str, Any]) -> Tokenizer:
 
 def _stated_marker(role: str, folder: Path, tokenizer: Tokenizer) -> int | None:
     """The "bos" or "eos" token. The configs often disagree, since one of them was left at its default."""
-    ids = [token for token in _stated_ids(role, folder) if 0 <= token < tokenizer.vocab_size]
-    names = [name for name in _stated_names(role, folder) if tokenizer.id_of(name) is not None]
-    chosen = [token for token in ids if token != _DEFAULT_ID]
-    chosen += [tokenizer.id_of(name) for name in names if name != END_OF_TEXT]  # type: ignore[misc]
-    if chosen:
-        return chosen[0]
-    if _DEFAULT_ID in ids and not tokenizer.is_ordinary(_DEFAULT_ID):
-        return _DEFAULT_ID
-    return tokenizer.id_of(END_OF_TEXT) if names else None
+    by_id = [token for token in _stated_ids(role, folder) if 0 <= token < tokenizer.vocab_size]
+    by_name = [token for token in map(tokenizer.id_of, _stated_names(role, folder)) if token is not None]
+
+    def is_stale(token: int) -> bool:
+        """Whether the id was meant for another vocabulary. A text may well end at an ordinary token."""
+        is_doubtful = token == _DEFAULT_ID or (role == "bos" and bool(by_name))
+        return is_doubtful and tokenizer.is_ordinary(token)
+
+    by_id = [token for token in by_id if not is_stale(token)]
+    chosen = [token for token in by_id if token != _DEFAULT_ID]
+    chosen += [token for token in by_name if tokenizer.name_of(token) != END_OF_TEXT]
+    best_first = [*chosen, *by_id, *by_name]
+    return best_first[0] if best_first else None
 
 
 def _stated_ids(role: str, folder: Path) -> list[int]:
-    ids = []
+    ids: list[object] = []
     for file in _STATING_IDS:
         stated = read_json(folder / file).get(f"{role}_token_id")
         ids += stated if isinstance(stated, list) else [stated]

@@ -83,6 +83,7 @@ def test_start_and_end_tokens_survive_saving_export_and_added_tokens(save, words
     [
         ({"config": {"bos_token_id": "<a>", "eos_token_id": "<b>"}}, ("<a>", "<b>")),
         ({"generation_config": {"eos_token_id": ["<b>", "<a>"]}}, (END_OF_TEXT, "<b>")),
+        ({"config": {"bos_token_id": 1, "eos_token_id": "Ċ"}}, (END_OF_TEXT, "Ċ")),
         ({"special_tokens_map": {"bos_token": {"content": "<a>"}}}, ("<a>", END_OF_TEXT)),
         ({"tokenizer_config": {"bos_token": None, "eos_token": "<b>"}}, ("<b>", "<b>")),
         ({"tokenizer_config": {"bos_token": "<absent>"}, "config": {"eos_token_id": -1}}, (END_OF_TEXT,) * 2),
