@@ -64,14 +64,17 @@ def cut_rows(corpus: Corpus, spans: Sequence[Span], context: int, layout: str = 
     pieces_P2 = np.array([(start + 1, end) for start, end in spans], np.int64)
     if layout == "paragraphs":
         pieces_P2 = np.concatenate([_paragraphs_within(corpus, start, end) for start, end in pieces_P2])
-    counts_P = -((pieces_P2[:, 0] - pieces_P2[:, 1]) // context)
+    starts_P, ends_P = pieces_P2.T
+    counts_P = (ends_P - starts_P + context - 1) // context  # The rows that each piece takes.
     if not counts_P.any():
         raise ValueError("the text is too short: it has no token to predict")
     piece_R = np.repeat(np.arange(len(counts_P)), counts_P)
-    place_R = np.arange(len(piece_R)) - (np.cumsum(counts_P) - counts_P)[piece_R]
-    starts_R = pieces_P2[piece_R, 0] + place_R * context
-    lengths_R = np.minimum(pieces_P2[piece_R, 1] - starts_R, context)
-    return Rows(corpus, context, starts_R, lengths_R, (place_R == 0) & (layout == "paragraphs"))
+    first_row_P = np.cumsum(counts_P) - counts_P
+    place_R = np.arange(len(piece_R)) - first_row_P[piece_R]  # Which of its piece's rows each one is.
+    starts_R = starts_P[piece_R] + place_R * context
+    lengths_R = np.minimum(ends_P[piece_R] - starts_R, context)
+    opens_R = (place_R == 0) & (layout == "paragraphs")
+    return Rows(corpus, context, starts_R, lengths_R, opens_R)
 
 
 def shuffled_batches(rows: Rows, size: int, seed: int, first: int = 0) -> tf.data.Dataset:
@@ -97,7 +100,8 @@ def ordered_batches(rows: Rows, size: int) -> tf.data.Dataset:
         for start in starts:
             yield rows.batch(range(start, min(start + size, len(rows))), size)
 
-    return _dataset(generate, size, rows.context).apply(tf.data.experimental.assert_cardinality(len(starts)))
+    known_length = tf.data.experimental.assert_cardinality(len(starts))  # For progress bars.
+    return _dataset(generate, size, rows.context).apply(known_length)
 
 
 def _paragraphs_within(corpus: Corpus, start: int, end: int) -> np.ndarray:

@@ -1,154 +1,208 @@
 """Read files, folders and archives as cleaned books, one at a time."""
 
-import gzip
-import json
 import os
-import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
 
-from data.gutenberg import strip_boilerplate
-from data.paragraphs import unwrap
-from gpt_keras_common.text import decode_text
+from tqdm import tqdm
+
+from data import wrapping
+from data.folders import files_under, is_hidden, skip, skips_paperwork
+from data.gutenberg import book_text
+from data.markers import split_at_markers
+from data.markup import epub_text, page_text
+from gpt_keras_common.json_lines import is_json_objects
+from gpt_keras_common.tables.columns import column_texts, find_text_column, named_columns
+from gpt_keras_common.tables.rows import TEXT_NAMES
+from gpt_keras_common.tables.table import JSON_LINES_KINDS, TABLE_KINDS, Table, parse_table, table_in_text
+from gpt_keras_common.text import NotTextError, check_size, decode_text, first_few, kind_of, read_stream
 
 MAX_FILE_BYTES = 100 * 10**6  # one file, unpacked: it is cleaned in memory
 MAX_ARCHIVE_BYTES = 20 * 10**9  # one .zip, unpacked
 
-_TEXT_SUFFIXES = {"", ".txt", ".text", ".md", ".markdown", ".rst", ".utf8", ".utf-8"}
-_JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
-_PAPERWORK = {"readme", "license", "licence", "copying"}
-_USUAL_BOILERPLATE = 30_000  # characters; header and licence together come to about 20,000
-_ARCHIVE_ERRORS = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError)
+TEXT_KINDS = {"", ".txt", ".text", ".md", ".markdown", ".rst", ".utf8", ".utf-8"}
+_PAGE_KINDS = {".html", ".htm", ".xhtml"}
+_DOCUMENT_KINDS = {*TEXT_KINDS, *_PAGE_KINDS, ".epub"}
+_KINDS = _DOCUMENT_KINDS | TABLE_KINDS
+_KINDS_IN_WORDS = ".txt, .md, .html, .epub, .jsonl, .csv or .xlsx"
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+
+Progress = Callable[[list[Path]], Iterable[Path]]  # Wraps the files as they are read, as `tqdm` does.
 
 
 @dataclass(frozen=True)
 class Book:
-    """One file's cleaned text: a single text, or one for each JSON Lines record."""
+    """One file's cleaned text: a single text, or one for each record or each stretch between markers."""
 
     name: str
     texts: list[str]
 
 
-def list_files(paths: Iterable[str | Path]) -> list[Path]:
+def reading_bar(files: list[Path]) -> Iterable[Path]:
+    return tqdm(files, desc="reading", unit="file", leave=False, disable=None)
+
+
+def check_paths(paths: Iterable[str | Path]) -> None:
+    for path in paths:
+        if not Path(path).expanduser().exists():
+            raise FileNotFoundError(f"no such file or folder: {path}")
+
+
+def list_files(paths: Sequence[str | Path]) -> list[Path]:
     """The files at or under `paths`, each once and in a fixed order, without hidden files."""
+    check_paths(paths)
     files: dict[Path, Path] = {}
     for path in (Path(path).expanduser() for path in paths):
-        if not path.exists():
-            raise FileNotFoundError(f"no such file or folder: {path}")
-        found = [path]
-        if path.is_dir():
-            found = [file for file in sorted(path.rglob("*")) if file.is_file()]
-            found = [file for file in found if _is_wanted(file.relative_to(path))]
-        for file in found:
-            if (
-                file.stat().st_size > MAX_FILE_BYTES
-                and _suffix(file) in _TEXT_SUFFIXES | _JSON_LINES_SUFFIXES
-            ):
-                raise _too_large(str(file))
+        for file in files_under(path) if path.is_dir() else [path]:
+            if kind_of(file) in _KINDS:
+                check_size(file.stat().st_size, str(file), MAX_FILE_BYTES)
             files.setdefault(file.resolve(), file)
     return list(files.values())
 
 
-def read_books(files: Iterable[Path]) -> Iterator[Book]:
-    """The books in `files`. What is not a book draws a warning and is skipped."""
+def read_books(
+    files: list[Path], unwrap: str = "auto", text_column: str | None = None, progress: Progress = iter
+) -> Iterator[Book]:
+    """The books in `files`. What is not a book is skipped with a notice."""
+    reader = _Reader(unwrap, text_column)
+    has_documents = _has_documents(map(str, files))
     found = False
-    for file in files:
+    for file in progress(files):
+        for book in reader.read_file(file, has_documents):
+            found = True
+            yield book
+    if not found:
+        raise ValueError(f"found no text to read: give {_KINDS_IN_WORDS} files, plain or in .gz or .zip")
+    reader.report()
+
+
+def _has_documents(names: Iterable[str]) -> bool:
+    return any(kind_of(name) in _DOCUMENT_KINDS | JSON_LINES_KINDS for name in names)
+
+
+class _Reader:
+    """Turns files into books, and notes what it changed, so that one notice can cover many files."""
+
+    def __init__(self, unwrap: str, text_column: str | None) -> None:
+        self._unwrap, self._text_column = unwrap, text_column
+        self._rejoined: list[str] = []
+        self._cut_at_markers: list[str] = []
+        self._tables: list[str] = []
+
+    def read_file(self, file: Path, among_documents: bool) -> Iterator[Book]:
         try:
-            for book in _read_zip(file) if file.suffix.lower() == ".zip" else _read_file(file):
-                found = True
-                yield book
+            if file.suffix.lower() == ".zip":
+                yield from self._read_zip(file, among_documents)
+            else:
+                with file.open("rb") as stream:
+                    yield from self._read_stream(stream, str(file), among_documents)
         except _ARCHIVE_ERRORS as error:
             raise ValueError(f"cannot unpack {file}: {error}") from error
-    if not found:
-        raise ValueError("found no text to read: give .txt, .md or .jsonl files, plain or in .gz or .zip")
 
+    def report(self) -> None:
+        if self._rejoined:
+            _notify("rejoined the wrapped lines of {}; --unwrap never keeps them", self._rejoined)
+        if self._cut_at_markers:
+            _notify("cut {} into texts at the typed start and end markers", self._cut_at_markers)
+        if self._tables and self._unwrap == "always":
+            _notify("kept the lines of {}: --unwrap does not reach inside records", self._tables)
 
-def _is_wanted(path: PurePath) -> bool:
-    """Whether to read a file that was found in a folder or an archive, and not asked for by name."""
-    if any(part.startswith((".", "__MACOSX")) for part in path.parts):
-        return False
-    if path.stem.lower() in _PAPERWORK:
-        warnings.warn(f"skipped {path}: not a book (name it by itself to include it)", stacklevel=2)
-        return False
-    return True
+    def _read_zip(self, file: Path, among_documents: bool) -> Iterator[Book]:
+        with zipfile.ZipFile(file) as archive:
+            check_size(sum(member.file_size for member in archive.infolist()), str(file), MAX_ARCHIVE_BYTES)
+            names = sorted(member.filename for member in archive.infolist() if not member.is_dir())
+            names = [name for name in names if not any(map(is_hidden, PurePath(name).parts))]
+            names = [name for name in names if not skips_paperwork(PurePath(file, name))]
+            among_documents = among_documents or _has_documents(names)
+            for name in names:
+                with archive.open(name) as stream:
+                    yield from self._read_stream(stream, f"{file}{os.sep}{name}", among_documents)
 
-
-def _suffix(path: PurePath) -> str:
-    return PurePath(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _too_large(name: str) -> ValueError:
-    return ValueError(
-        f"{name} holds more than {MAX_FILE_BYTES / 1e6:g} MB of text; split it into smaller files"
-    )
-
-
-def _read_file(file: Path) -> Iterator[Book]:
-    with file.open("rb") as stream:
-        yield from _read_stream(stream, str(file))
-
-
-def _read_zip(file: Path) -> Iterator[Book]:
-    with zipfile.ZipFile(file) as archive:
-        members = sorted(archive.infolist(), key=lambda member: member.filename)
-        if sum(member.file_size for member in members) > MAX_ARCHIVE_BYTES:
-            raise ValueError(f"{file} unpacks to more than {MAX_ARCHIVE_BYTES / 1e9:g} GB; split it")
-        for member in members:
-            if not member.is_dir() and _is_wanted(PurePath(member.filename)):
-                with archive.open(member) as stream:
-                    yield from _read_stream(stream, f"{file}{os.sep}{member.filename}")
-
-
-def _read_stream(stream: IO[bytes], name: str) -> Iterator[Book]:
-    suffix = _suffix(PurePath(name))
-    if suffix not in _TEXT_SUFFIXES | _JSON_LINES_SUFFIXES:
-        warnings.warn(f"skipped {name}: not a book (.txt, .md or .jsonl)", stacklevel=2)
-        return
-    raw = (gzip.GzipFile(fileobj=stream) if name.lower().endswith(".gz") else stream).read(MAX_FILE_BYTES + 1)
-    if len(raw) > MAX_FILE_BYTES:
-        raise _too_large(name)
-    try:
-        text = decode_text(raw, name)
-    except ValueError as error:
-        warnings.warn(f"skipped: {error}", stacklevel=2)
-        return
-    del raw
-    records = _records(text, name) if suffix in _JSON_LINES_SUFFIXES else [text]
-    texts = [cleaned for record in records if (cleaned := _clean(record, name))]
-    if texts:
-        yield Book(name, texts)
-    else:
-        warnings.warn(f"skipped {name}: it holds no text", stacklevel=2)
-
-
-def _records(text: str, name: str) -> Iterator[str]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
+    def _read_stream(self, stream: IO[bytes], name: str, among_documents: bool) -> Iterator[Book]:
+        kind = kind_of(name)
+        if kind not in _KINDS:
+            skip(name, f"not a book ({_KINDS_IN_WORDS})")
+            return
+        raw = read_stream(stream, name, MAX_FILE_BYTES)
         try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(
-                f"{name}, line {number}: not JSON; each line must be one whole record"
-            ) from error
-        content = record.get("text") if isinstance(record, dict) else record
-        if not isinstance(content, str):
-            raise ValueError(
-                f'{name}, line {number}: expected a record like {{"text": "..."}}, got {line[:40]}'
-            )
-        # JSON can spell half of a surrogate pair, which no tokenizer takes.
-        yield re.sub(r"\r\n?", "\n", content).encode(errors="replace").decode()
+            if kind in TABLE_KINDS:
+                may_be_catalogue = among_documents and kind not in JSON_LINES_KINDS
+                texts = self._table_texts(raw, name, may_be_catalogue)
+            else:
+                texts = self._document_texts(raw, name)
+        except (NotTextError, _NoTexts) as error:
+            warnings.warn(f"skipped: {error}", stacklevel=1)
+            return
+        texts = [_trim(text) for text in texts if text.strip()]
+        if texts:
+            yield Book(name, texts)
+        else:
+            skip(name, "it holds no text")
+
+    def _document_texts(self, raw: bytes, name: str) -> list[str]:
+        kind = kind_of(name)
+        text = epub_text(raw, name, MAX_FILE_BYTES) if kind == ".epub" else decode_text(raw, name)
+        if kind in _PAGE_KINDS:
+            text = page_text(text)
+        elif kind in TEXT_KINDS and is_json_objects(text):
+            return self._record_texts(table_in_text(text, name))
+        body = book_text(text, name)
+        texts = self._split(body, name)
+        # Markup says itself where its lines break.
+        mode = "never" if kind not in TEXT_KINDS and self._unwrap == "auto" else self._unwrap
+        unwrapped = wrapping.unwrap(texts, mode, is_gutenberg=body != text)
+        if unwrapped != texts:
+            self._rejoined.append(name)
+        return unwrapped
+
+    def _table_texts(self, raw: bytes, name: str, may_be_catalogue: bool) -> list[str]:
+        """A table that lies among books may only list them, so there its column of texts has to be named."""
+        if not may_be_catalogue:
+            return self._record_texts(parse_table(raw, name, [self._text_column]))
+        try:
+            table = parse_table(raw, name, [self._text_column])
+            if self._text_column is None and not named_columns(table, TEXT_NAMES):
+                raise ValueError(f'{name} has no column named "text"; to train on it, give --text_column')
+            return self._record_texts(table)
+        except ValueError as error:
+            raise _NoTexts(error) from error
+
+    def _record_texts(self, table: Table) -> list[str]:
+        if not table.rows:
+            return []
+        column = find_text_column(table, self._text_column)
+        was_chosen_here = self._text_column is None and table.names[column] != "text"
+        if was_chosen_here and table.names != [""]:
+            message = f"{table.source}: took the texts from {table.describe(column)}"
+            warnings.warn(f"{message}; --text_column chooses another", stacklevel=1)
+        self._tables.append(table.source)
+        records = (book_text(record, table.source) for record in column_texts(table, column))
+        return [text for record in records for text in self._split(record, table.source)]
+
+    def _split(self, text: str, name: str) -> list[str]:
+        texts = split_at_markers(text)
+        if len(texts) > 1 and self._cut_at_markers[-1:] != [name]:
+            self._cut_at_markers.append(name)
+        return texts
 
 
-def _clean(text: str, name: str) -> str:
-    body = strip_boilerplate(text)
-    lost = len(text) - len(body)
-    if lost > len(text) / 2 or lost > max(_USUAL_BOILERPLATE, len(text) / 10):
-        message = f"{name} lost {lost / len(text):.0%} of its text as Gutenberg boilerplate"
-        warnings.warn(f"{message}; check it with `gpt-keras prepare --show`", stacklevel=2)
-    return unwrap(body).rstrip().lstrip("\n")
+class _NoTexts(ValueError):
+    """A table that gives no texts, and is passed over because there are books beside it."""
+
+
+def _trim(text: str) -> str:
+    """Without blank lines around it, but with the indent of its first line."""
+    first_letter = len(text) - len(text.lstrip())
+    return text[text.rfind("\n", 0, first_letter) + 1 :].rstrip()
+
+
+def _notify(template: str, files: list[str]) -> None:
+    names = first_few([PurePath(file).name for file in files], 3)
+    warnings.warn(
+        template.format(f"{len(files):,} files ({names})" if len(files) > 3 else names), stacklevel=1
+    )

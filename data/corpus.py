@@ -1,32 +1,32 @@
 """A tokenized corpus on disk: written book by book, read through a memory map."""
 
 import hashlib
-import itertools
-import json
+import io
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
-from data.books import Book, list_files, read_books
-from data.paragraphs import split_paragraphs
-from gpt_keras.tokenizers import Tokenizer
-from gpt_keras_common.cache import cache_dir
+from data.books import Book
+from data.paragraphs import split_paragraphs, split_pieces
 from gpt_keras_common.files import atomic_folder, check_new
 from gpt_keras_common.folders import read_manifest, write_manifest
 
-_VERSION = 1
-_CLEANING = 1  # Raise when cleaning gives other text, so that cached corpora are made afresh.
-_MANIFEST = "corpus.json"
+if TYPE_CHECKING:
+    from gpt_keras.tokenizers import Tokenizer
+
+VERSION = 1
+# A tokenizer takes some 150 bytes of memory for each character that it is given at once.
+LONGEST_PIECE = 20_000
+_CHARACTERS_AT_ONCE = 200_000
+_PIECES_AT_ONCE = 512
+
+_MANIFEST, _TOKENS, _PARAGRAPHS = "corpus.json", "tokens.bin", "paragraphs.bin"
 _TOKEN = np.dtype("<u4")
 _OFFSET = np.dtype("<i8")
-_PARAGRAPHS_AT_ONCE = 512
-
-Progress = Callable[[list[Path]], Iterable[Path]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,38 +52,52 @@ class Corpus:
 
 
 def is_corpus(path: str | Path) -> bool:
-    return (Path(path).expanduser() / _MANIFEST).is_file()
+    """A folder of raw text may hold a corpus.json of the user's own, so the tokens have to be there too."""
+    folder = Path(path).expanduser()
+    return (folder / _MANIFEST).is_file() and any((folder / name).exists() for name in (_TOKENS, _PARAGRAPHS))
 
 
-def write_corpus(books: Iterable[Book], tokenizer: Tokenizer, out: Path) -> None:
+def write_corpus(
+    books: Iterable[Book], tokenizer: "Tokenizer", out: Path, longest_piece: int = LONGEST_PIECE
+) -> None:
     """Tokenize `books` into the folder `out`, which must be new or empty."""
     check_new(out)
     with atomic_folder(out.resolve()) as folder:
-        with (folder / "tokens.bin").open("wb") as tokens, (folder / "paragraphs.bin").open("wb") as spans:
-            entries = [asdict(_append(book, tokenizer, tokens, spans)) for book in books]
+        with (folder / _TOKENS).open("w+b") as tokens, (folder / _PARAGRAPHS).open("w+b") as spans:
+            writer = _Writer(tokenizer, tokens, spans, longest_piece)
+            entries = [asdict(writer.add(book)) for book in books]
+            checksum = _checksum(tokens, spans)
         write_manifest(
-            folder / _MANIFEST,
-            _VERSION,
-            tokenizer=tokenizer.fingerprint,
-            checksum=_checksum(folder),
-            books=entries,
+            folder / _MANIFEST, VERSION, tokenizer=tokenizer.fingerprint, checksum=checksum, books=entries
         )
 
 
-def read_corpus(folder: Path, tokenizer: Tokenizer) -> Corpus:
+def corpus_in_memory(books: Iterable[Book], tokenizer: "Tokenizer", longest_piece: int) -> Corpus:
+    """What `write_corpus` and `read_corpus` would give, without a disk."""
+    tokens, spans = io.BytesIO(), io.BytesIO()
+    writer = _Writer(tokenizer, tokens, spans, longest_piece)
+    entries = [writer.add(book) for book in books]
+    return Corpus(
+        tokens=np.frombuffer(tokens.getbuffer(), _TOKEN),
+        paragraphs=np.frombuffer(spans.getbuffer(), _OFFSET).reshape(-1, 2),
+        books=entries,
+        start_id=tokenizer.start_id,
+        checksum=_checksum(tokens, spans),
+    )
+
+
+def read_corpus(folder: Path, tokenizer: "Tokenizer") -> Corpus:
     """Open a corpus that was written with `tokenizer`."""
-    manifest = read_manifest(folder / _MANIFEST, _VERSION)
+    manifest = read_manifest(folder / _MANIFEST, VERSION)
     try:
         corpus = Corpus(
-            tokens=np.memmap(folder / "tokens.bin", _TOKEN, "r"),
-            paragraphs=np.memmap(folder / "paragraphs.bin", _OFFSET, "r").reshape(-1, 2),
+            tokens=np.memmap(folder / _TOKENS, _TOKEN, "r"),
+            paragraphs=np.memmap(folder / _PARAGRAPHS, _OFFSET, "r").reshape(-1, 2),
             books=[BookEntry(**entry) for entry in manifest["books"]],
             start_id=tokenizer.start_id,
             checksum=manifest["checksum"],
         )
-        starts, ends = [book.start for book in corpus.books], [book.end for book in corpus.books]
-        if corpus.checksum != _checksum(folder) or [0, *ends] != [*starts, len(corpus.tokens)]:
-            raise ValueError("its files do not match corpus.json")
+        _check_whole(corpus, folder)
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
         raise ValueError(
             f"the corpus {folder} is damaged ({error}); delete it and prepare it again"
@@ -93,61 +107,92 @@ def read_corpus(folder: Path, tokenizer: Tokenizer) -> Corpus:
     return corpus
 
 
-def open_corpus(paths: Sequence[str | Path], tokenizer: Tokenizer, progress: Progress = iter) -> Corpus:
-    """The prepared corpus at `paths`, or the raw text there, prepared once into the cache.
-
-    `progress` wraps the list of files when they have to be read, as `tqdm` does.
-    """
-    if any(map(is_corpus, paths)):
-        if len(paths) > 1:
-            raise ValueError(
-                "a prepared corpus cannot be mixed with other data; prepare all the text together"
-            )
-        return read_corpus(Path(paths[0]).expanduser(), tokenizer)
-    files = list_files(paths)
-    stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    key = hashlib.sha256(
-        json.dumps([_VERSION, _CLEANING, tokenizer.fingerprint, stamps]).encode()
-    ).hexdigest()
-    folder = cache_dir() / "corpora" / key[:16]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            write_corpus(read_books(progress(files)), tokenizer, folder)
-    return read_corpus(folder, tokenizer)
+def _check_whole(corpus: Corpus, folder: Path) -> None:
+    with (folder / _TOKENS).open("rb") as tokens, (folder / _PARAGRAPHS).open("rb") as spans:
+        is_unchanged = _checksum(tokens, spans) == corpus.checksum
+    starts, ends = [book.start for book in corpus.books], [book.end for book in corpus.books]
+    books_cover_tokens = [0, *ends] == [*starts, len(corpus.tokens)]
+    if not (is_unchanged and books_cover_tokens):
+        raise ValueError(f"its files do not match {_MANIFEST}")
 
 
-def _append(book: Book, tokenizer: Tokenizer, tokens: IO[bytes], spans: IO[bytes]) -> BookEntry:
-    start = end = tokens.tell() // _TOKEN.itemsize
-    digest = hashlib.sha256()
-    for text in book.texts:
-        digest.update(text.encode())
-        tokens.write(np.array([tokenizer.start_id], _TOKEN).tobytes())
-        end += 1
-        for ids in _encode_paragraphs(text, tokenizer):
-            tokens.write(np.array(ids, _TOKEN).tobytes())
-            spans.write(np.array([end, end + len(ids)], _OFFSET).tobytes())
-            end += len(ids)
-    characters = sum(map(len, book.texts))
-    name = Path(book.name).name
-    return BookEntry(name=name, digest=digest.hexdigest()[:16], characters=characters, start=start, end=end)
-
-
-def _encode_paragraphs(text: str, tokenizer: Tokenizer) -> Iterator[list[int]]:
-    # In running text GPT-2 reads a blank line as two line breaks, but at the end of a string as one rare
-    # token. So the breaks are encoded one by one.
-    line_break = tokenizer.encode("\n")
-    paragraphs = split_paragraphs(text)
-    while batch := list(itertools.islice(paragraphs, _PARAGRAPHS_AT_ONCE)):
-        encoded = tokenizer.encode_batch([paragraph for paragraph, _ in batch])
-        for ids, (_, breaks) in zip(encoded, batch, strict=True):
-            yield ids + line_break * breaks
-
-
-def _checksum(folder: Path) -> int:
+def _checksum(*streams: IO[bytes]) -> int:
     checksum = 0
-    for name in ("tokens.bin", "paragraphs.bin"):
-        with (folder / name).open("rb") as file:
-            while chunk := file.read(2**16):
-                checksum = zlib.crc32(chunk, checksum)
+    for stream in streams:
+        stream.seek(0)
+        while chunk := stream.read(2**16):
+            checksum = zlib.crc32(chunk, checksum)
     return checksum
+
+
+class _Piece(NamedTuple):
+    """A paragraph, or part of a huge one. Only a paragraph's last piece has a number of line breaks."""
+
+    text: str
+    line_breaks: int | None
+
+
+class _Writer:
+    """Appends books to a stream of tokens and a stream of their paragraphs' spans."""
+
+    def __init__(
+        self, tokenizer: "Tokenizer", tokens: IO[bytes], spans: IO[bytes], longest_piece: int
+    ) -> None:
+        self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
+        self._longest_piece = longest_piece
+        self._count = 0
+        # In running text GPT-2 reads a blank line as two line breaks, but at the end of a string as one rare
+        # token. So the breaks are encoded one by one.
+        self._line_break = tokenizer.encode("\n")
+        # Where one token does for both, the next text's start is this one's end.
+        end_id = tokenizer.end_id
+        self._ending = [] if end_id is None or end_id == tokenizer.start_id else [end_id]
+
+    def add(self, book: Book) -> BookEntry:
+        start, digest = self._count, hashlib.sha256()
+        for text in book.texts:
+            digest.update(text.encode())
+            self._add_text(text)
+        return BookEntry(
+            name=Path(book.name).name,
+            digest=digest.hexdigest()[:16],
+            characters=sum(map(len, book.texts)),
+            start=start,
+            end=self._count,
+        )
+
+    def _add_text(self, text: str) -> None:
+        self._write([self._tokenizer.start_id])
+        boundaries = [self._count]
+        for batch in self._batches(text):
+            encoded = self._tokenizer.encode_batch([piece.text for piece in batch])
+            for piece, ids in zip(batch, encoded, strict=True):
+                self._write(ids)
+                if piece.line_breaks is not None:
+                    self._write(self._line_break * piece.line_breaks)
+                    boundaries.append(self._count)
+        self._write(self._ending)
+        boundaries[-1] = self._count  # The ending belongs to the last paragraph.
+        self._spans.write(np.array([boundaries[:-1], boundaries[1:]], _OFFSET).T.tobytes())
+
+    def _batches(self, text: str) -> Iterator[list[_Piece]]:
+        batch: list[_Piece] = []
+        characters = 0
+        for piece in self._pieces(text):
+            batch.append(piece)
+            characters += len(piece.text)
+            if characters >= _CHARACTERS_AT_ONCE or len(batch) == _PIECES_AT_ONCE:
+                yield batch
+                batch, characters = [], 0
+        if batch:
+            yield batch
+
+    def _pieces(self, text: str) -> Iterator[_Piece]:
+        for paragraph, line_breaks in split_paragraphs(text):
+            *first_pieces, last_piece = split_pieces(paragraph, self._longest_piece)
+            yield from (_Piece(piece, None) for piece in first_pieces)
+            yield _Piece(last_piece, line_breaks)
+
+    def _write(self, ids: list[int]) -> None:
+        self._tokens.write(np.array(ids, _TOKEN).tobytes())
+        self._count += len(ids)

@@ -21,7 +21,8 @@ def train_vocabulary(books: Iterable[Book], size: int) -> SentencePieceTokenizer
     """A byte-pair vocabulary of `size` pieces, or with a warning as many as the text has to offer."""
     lines = _sample_lines(books)
     # Every character that is kept takes a piece. Those left out are still spelled in bytes.
-    alphabet, room = set().union(*lines), (size - _RESERVED_PIECES) * 9 // 10
+    alphabet = {character for line in lines for character in line}
+    room = (size - _RESERVED_PIECES) * 9 // 10
     if len(alphabet) > room:
         lines = _keep_commonest(lines, room)
     model = io.BytesIO()
@@ -55,9 +56,9 @@ def _sample_lines(books: Iterable[Book]) -> list[str]:
     """A uniform sample, the same each time, by reservoir sampling: memory does not grow with the text."""
     generator = random.Random(0)
     sample: list[str] = []
-    for seen, line in enumerate(
-        line[0] for book in books for text in book.texts for line in _LINE.finditer(text)
-    ):
+    texts = (text for book in books for text in book.texts)
+    lines = (match[0] for text in texts for match in _LINE.finditer(text))
+    for seen, line in enumerate(lines):
         if seen < _SAMPLED_LINES:
             sample.append(line)
         elif (place := generator.randrange(seen + 1)) < _SAMPLED_LINES:

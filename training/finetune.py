@@ -2,7 +2,6 @@
 
 import argparse
 import errno
-import functools
 import shlex
 import signal
 import threading
@@ -14,6 +13,8 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from data.books import check_paths, reading_bar
+from data.download import download_books, starter_shelf, with_downloads_restored
 from gpt_keras_common.commands import command, load_tensorflow, notice, one_line
 from training.run.devices import worker_index
 from training.run.finetune_flags import build_parser
@@ -46,18 +47,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     if not worker_index() and not args.resume:
         folder.check_free(settings, args.overwrite)
+    settings = replace(settings, data=_data_paths(settings.data, args.books, args.resume))
 
     load_tensorflow()
-    from data.download import download_books, starter_shelf
     from training.run.loop import Run
     from training.run.out_of_memory import explain_out_of_memory
 
-    if not args.resume:
-        downloads = download_books(args.books) if settings.data or args.books else starter_shelf()
-        settings = replace(settings, data=(*settings.data, *(str(path.resolve()) for path in downloads)))
-    progress = functools.partial(tqdm, desc="reading", unit="file", leave=False, disable=None)
     with explain_out_of_memory("lower --batch_size (--accumulate makes up for it) or --context"):
-        run = Run(settings, folder, resume=args.resume, overwrite=args.overwrite, progress=progress)
+        run = Run(settings, folder, resume=args.resume, overwrite=args.overwrite, progress=reading_bar)
         with _explain_failure(run), _stop_requests() as should_stop:
             _follow(run, should_stop, args.sample_length)
 
@@ -100,13 +97,20 @@ def _settings(args: argparse.Namespace, stored: Settings | None) -> Settings:
     return stored
 
 
+def _data_paths(data: Sequence[str], book_numbers: Sequence[int], resume: bool) -> tuple[str, ...]:
+    """The user's own paths, and then the downloaded books."""
+    if resume:
+        return tuple(with_downloads_restored(data))
+    check_paths(data)
+    downloads = download_books(book_numbers) if data or book_numbers else starter_shelf()
+    return (*data, *(str(path.resolve()) for path in downloads))
+
+
 def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> None:
     """Train, showing progress, each validation and a story sample."""
-    books = len(run.split.held_out)
-    held_out = f"{books} held-out book{'s' * (books > 1)}" if books else "the end of the text"
     notice(
         f"Training {run.model.count_params():,} weights on {run.rows.token_count:,} tokens into"
-        f" {run.folder.path}; validating on {run.validation_rows.token_count:,} tokens from {held_out}."
+        f" {run.folder.path}; validating on {run.validation_rows.token_count:,} tokens from {_held_out(run)}."
     )
     with tqdm(desc="training", total=run.steps, initial=run.step, unit="step", dynamic_ncols=True) as bar:
         for record in run.train(should_stop):
@@ -123,6 +127,13 @@ def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> 
                 report += f"\n  {_story(run, sample_length)}"
             with bar.external_write_mode():
                 notice(report)
+
+
+def _held_out(run: "Run") -> str:
+    count = len(run.split.held_out)
+    if count:
+        return "1 held-out book" if count == 1 else f"{count} held-out books"
+    return "the end of the text" if len(run.split.validation) == 1 else "the end of each book"
 
 
 def _story(run: "Run", length: int) -> str:

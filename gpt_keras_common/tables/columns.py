@@ -35,6 +35,7 @@ def find_text_column(
     chosen: str | None = None,
     names: Sequence[str] = TEXT_NAMES,
     remedy: str = "give --text_column",
+    other_than: Sequence[int] = (),
 ) -> int:
     """The chosen column, or else one with a usual name, or else the one with by far the most words."""
     if not table.rows:
@@ -43,8 +44,11 @@ def find_text_column(
         return chosen_column(table, chosen)
     if table.names.count(names[0]) == 1:
         return table.names.index(names[0])
+    if len(table.names) == 1 and any(table.column(0)):
+        return 0
     samples = [sample(table.column(index)) for index in range(len(table.names))]
-    letters = {index: count for index, cells in enumerate(samples) if (count := _letters_in_words(cells))}
+    counts = enumerate(map(_letters_in_words, samples))
+    letters = {index: count for index, count in counts if count and index not in other_than}
     named = [index for index in named_columns(table, names) if index in letters]
     ranked = sorted(named or letters, key=letters.__getitem__, reverse=True)
     # Labels may be as long as short texts, but they repeat.

@@ -1,19 +1,32 @@
 import gzip
 import json
+import os
 import re
+import textwrap
 import warnings
 import zipfile
 
+import openpyxl
 import pytest
 
 from data import books
 from data.books import list_files, read_books
+from data.download import SAMPLE
 
 TEXT = "“Café au lait,” said Zoë — and she left the room.\n\nNobody followed her, and the door stayed open."
 
 
-def read(*paths):
-    return [text for book in read_books(list_files(paths)) for text in book.texts]
+WRAPPED = textwrap.fill(" ".join(SAMPLE.read_text(encoding="utf-8").split("\n\n")[1:4]), 70)
+POSTS = ["Snow again, they say", "Two lines\nin one post", "Home by the late bus"]
+
+
+def read(*paths, **options):
+    return [text for book in read_books(list_files(paths), **options) for text in book.texts]
+
+
+def read_saved(tmp_path, name, content, **options):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    return read(tmp_path / name, **options)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -41,12 +54,12 @@ def test_reads_archives_and_json_lines_and_each_file_once(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("catalog.tsv", b"a\tb"),
+        ("scan.pdf", b"%PDF-1.4"),
         ("README.md", b"About"),
         ("empty.txt", b"\n"),
         ("image.txt", bytes(range(256)) * 9),
     ],
-    ids=["table", "readme", "empty", "binary"],
+    ids=["pdf", "readme", "empty", "binary"],
 )
 def test_what_is_not_a_book_is_named_and_skipped(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -58,7 +71,7 @@ def test_what_is_not_a_book_is_named_and_skipped(tmp_path, name, content):
     ("name", "content", "message"),
     [
         ("a.jsonl", b'{"text": "fine"}\n{"text": ', "a.jsonl, line 2: not JSON"),
-        ("a.jsonl", b'{"body": "elsewhere"}', 'line 1: expected a record like {"text"'),
+        ("a.jsonl", b'{"turns": [1, 2], "id": 7}', "cannot tell which column .* --text_column"),
         ("a.zip", b"not a zip", "cannot unpack .*a.zip"),
         ("a.txt.gz", gzip.compress(TEXT.encode())[:-9], "cannot unpack .*a.txt.gz"),
     ],
@@ -93,6 +106,120 @@ def test_a_book_that_loses_too_much_draws_a_warning(tmp_path):
         assert read(tmp_path) == ["Kept."]
 
 
+def test_rejoining_is_announced_and_never_reaches_into_a_record(tmp_path):
+    with pytest.warns(UserWarning, match="rejoined the wrapped lines of a.txt; --unwrap never"):
+        assert "\n" not in read_saved(tmp_path, "a.txt", WRAPPED)[0]
+    assert read_saved(tmp_path, "a.txt", WRAPPED, unwrap="never") == [WRAPPED]
+    assert read_saved(tmp_path, "a.csv", 'text\n"' + WRAPPED.replace('"', '""') + '"') == [WRAPPED]
+    with pytest.warns(UserWarning, match="inside records"):
+        assert read_saved(tmp_path, "a.jsonl", json.dumps(WRAPPED), unwrap="always") == [WRAPPED]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<|startoftext|>One.<|endoftext|>\n<|startoftext|>Two\nlines.<|endoftext|>\n",
+        "One. <|EndOfText|> Two\nlines.",
+        "<s> One. </s><s> Two\nlines. </s>",
+        "One.</s>\nTwo\nlines.</s>",
+        "<BOS> One. <EOS>\n\n[BOS]Two\nlines.[EOS]",
+    ],
+)
+def test_typed_markers_part_texts(tmp_path, content):
+    with pytest.warns(UserWarning, match="cut a.txt into texts"):
+        assert read_saved(tmp_path, "a.txt", content) == ["One.", "Two\nlines."]
+
+
+def test_what_only_resembles_a_marker_stays(tmp_path):
+    text = 'The "<eos>" token is <s>old</s>\nand the [end] is near.'
+    assert read_saved(tmp_path, "a.md", text) == [text]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text\n"Snow again, they say"\n\n"Two lines\nin one post"\nHome by the late bus'),
+        ("a.csv", 'text\nSnow again, they say\n"Two lines\nin one post"\nHome by the late bus'),
+        ("a.csv", 'jokes\n"Snow again, they say"\n"Two lines\nin one post"\nHome by the late bus'),
+        ("a.csv", "".join(f'"{post}"\n' for post in POSTS)),
+        (
+            "a.csv",
+            "My posts\n\nlink;said\n" + "".join(f'http://a.org/very/long/{len(p)};"{p}"\n' for p in POSTS),
+        ),
+        ("a.tsv", "".join(f'{n}\t"{post}"\n' for n, post in enumerate(POSTS))),
+        ("a.json", json.dumps([{"by": "Ann", "Body": post} for post in POSTS], indent=1)),
+        ("a.txt", "\n".join(json.dumps({"text": post}) for post in POSTS)),
+    ],
+)
+def test_a_table_gives_a_text_a_row(tmp_path, name, content):
+    assert read_saved(tmp_path, name, content) == POSTS
+
+
+def test_a_workbooks_longest_sheet_is_read_and_the_choices_are_named(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["About this file"])
+    sheet = workbook.create_sheet("Posts")
+    for row in [["Export"], [], ["No", "Message"], *enumerate(POSTS), [9, None]]:
+        sheet.append(row)
+    workbook.save(tmp_path / "a.xlsx")
+    with pytest.warns(UserWarning) as caught:
+        assert read(tmp_path) == POSTS
+    notices = " ".join(str(warning.message) for warning in caught)
+    assert "sheet 'Posts'" in notices and "from column 'message'" in notices and "'message': 7" in notices
+
+
+def test_two_columns_of_text_need_a_choice_and_a_catalogue_is_no_book(tmp_path):
+    table = "question,answer\nWho rang the bell?,The old keeper did\nWhen did he ring?,Well after midnight"
+    with pytest.raises(ValueError, match="--text_column .*question, answer"):
+        read_saved(tmp_path, "a.csv", table)
+    (tmp_path / "b.txt").write_text("A book.")
+    with pytest.warns(UserWarning, match="skipped: .*a.csv"):
+        assert read(tmp_path) == ["A book."]
+    assert read(tmp_path, text_column="Answer") == ["The old keeper did", "Well after midnight", "A book."]
+
+
+PAGE = """<?xml version="1.0" encoding="utf-8"?><html><head><title/><style>p {}</style></head><body>
+<nav>Home</nav><script>run()</script><h1>Title</h1><p><span>T</span>he <i>café</i>, at
+noon &amp; night.</p><p>One line,<br/>another.</p><pre>if a:\n    b</pre></body></html>"""
+PAGE_TEXT = "Title\n\nThe café, at noon & night.\n\nOne line,\nanother.\n\nif a:\n    b"
+
+
+def test_a_web_page_gives_its_running_text(tmp_path):
+    assert read_saved(tmp_path, "a.HTML", PAGE) == [PAGE_TEXT]
+
+
+def test_an_epub_is_read_in_its_own_order_unless_it_is_protected(tmp_path):
+    package = """<package xmlns="http://www.idpf.org/2007/opf"><manifest><item id="a" href="a.xhtml"/>
+    <item id="z" href="z%20z.xhtml"/><item id="n" href="n.xhtml" properties="nav"/></manifest>
+    <spine><itemref idref="n"/><itemref idref="z"/><itemref idref="a"/></spine></package>"""
+    with zipfile.ZipFile(tmp_path / "a.epub", "w") as archive:
+        archive.writestr("META-INF/container.xml", '<c><rootfile full-path="text/book.opf"/></c>')
+        archive.writestr("text/book.opf", package)
+        archive.writestr("text/a.xhtml", "<p>Last.</p>")
+        archive.writestr("text/z z.xhtml", PAGE)
+    assert read(tmp_path) == [f"{PAGE_TEXT}\n\nLast."]
+    with zipfile.ZipFile(tmp_path / "a.epub", "a") as archive:
+        archive.writestr("META-INF/encryption.xml", '<e><CipherReference URI="text/a.xhtml"/></e>')
+    with pytest.raises(ValueError, match="copy-protected"):
+        read(tmp_path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_linked_folders_are_followed_once_and_bad_links_are_named(tmp_path):
+    shelf, elsewhere = tmp_path / "shelf", tmp_path / "elsewhere"
+    for folder in (shelf, elsewhere):
+        folder.mkdir()
+        (folder / "a.txt").write_text(folder.name)
+    for name, target in {"b": elsewhere, "c": elsewhere, "gone": tmp_path / "gone", "up": tmp_path}.items():
+        (shelf / name).symlink_to(target)
+    with pytest.warns(UserWarning) as caught:
+        assert read(shelf) == ["shelf", "elsewhere"]
+    assert [str(warning.message).split(": ")[0] for warning in caught] == [
+        f"skipped {shelf / 'gone'}",
+        f"skipped {shelf / 'up'}",
+    ]
+
+
 # The first and last words of one book in each form.
 ENDS = {
     "1257-8.txt": ("*THE THREE MUSKETEERS*", "----"),
@@ -114,7 +241,10 @@ def test_every_shared_book_keeps_its_ends_and_no_licence(shared):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         texts = {book.name: book.texts[0] for book in read_books(list_files([folder]))}
-    assert ["catalog.tsv" in str(warning.message) for warning in caught] == [True]
+    notices = [str(warning.message) for warning in caught]
+    assert sum("encoding was guessed" in notice for notice in notices) == 14
+    catalogue, rejoined = (notice for notice in notices if "encoding was guessed" not in notice)
+    assert "catalog.tsv" in catalogue and "rejoined" in rejoined
     assert len(texts) == 68
     for name, text in texts.items():
         assert not re.search(r"project gutenberg|small print!|pgdp|pglaf|\betext|\ufffd|\r", text.lower()), (

@@ -1,3 +1,4 @@
+import errno
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -6,8 +7,11 @@ import pytest
 
 import gpt_keras
 from data.books import Book
-from data.corpus import open_corpus, read_corpus, write_corpus
+from data.corpus import read_corpus, write_corpus
+from data.corpus_cache import open_corpus
 from data.download import SAMPLE
+from data.recipe import Recipe
+from data.recipe_v1 import RecipeV1
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -100,3 +104,69 @@ def test_refuses_a_damaged_corpus(tmp_path, stored_tokenizer, name, damage, mess
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     with pytest.raises(ValueError, match=message):
         read_corpus(folder, stored_tokenizer)
+
+
+def test_a_book_on_one_line_is_tokenized_in_pieces_to_the_same_tokens(make_corpus, tiny_model, monkeypatch):
+    tokenizer, sizes = tiny_model.tokenizer, []
+    text = " ".join(SAMPLE.read_text(encoding="utf-8").split() * 60)
+    encode_batch = tokenizer.encode_batch
+    monkeypatch.setattr(
+        tokenizer, "encode_batch", lambda texts: sizes.append(len("".join(texts))) or encode_batch(texts)
+    )
+    corpus = make_corpus(text)
+    assert corpus.tokens[1:].tolist() == tokenizer.encode(text)
+    assert corpus.paragraphs.tolist() == [[1, len(corpus.tokens)]]
+    assert max(sizes) <= 220_000 < len(text)
+
+
+def test_an_end_token_that_differs_from_the_start_token_closes_each_text(tmp_path, tiny_model):
+    tokenizer = tiny_model.tokenizer.with_markers(1, 2)
+    write_corpus([Book("a", ["The", "The"])], tokenizer, tmp_path)
+    corpus = read_corpus(tmp_path, tokenizer)
+    assert corpus.tokens.tolist() == [1, *tokenizer.encode("The"), 2] * 2
+    assert corpus.paragraphs[-1, 1] == len(corpus.tokens)
+
+
+@pytest.fixture
+def marked(tmp_path, monkeypatch, tiny_model):
+    """Opens a text with a marker in it, through an empty cache."""
+    monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "a.txt").write_text("One.<|startoftext|>Two.")
+    return lambda **options: open_corpus([tmp_path / "a.txt"], tiny_model.tokenizer, **options)
+
+
+def test_another_recipes_corpus_is_not_reused_and_a_cached_one_repeats_its_notices(marked):
+    assert len(marked(recipe=RecipeV1()).paragraphs) == 1
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="typed start and end markers") as caught:
+            assert len(marked(recipe=Recipe()).paragraphs) == 2
+        assert len(caught) == 1
+
+
+@pytest.mark.parametrize("name", ["tokens.bin", "paragraphs.bin", "corpus.json", "notices.json"])
+@pytest.mark.parametrize("kept", [0, 7])
+def test_a_damaged_cache_is_made_again_and_leftovers_are_cleared(marked, tmp_path, name, kept):
+    checksum = marked().checksum
+    [file] = tmp_path.glob(f"cache/corpora/*/{name}")
+    whole = file.read_bytes()
+    file.write_bytes(whole[:kept])
+    leftover = tmp_path / "cache" / "corpora" / f".partial-999999999-{'a' * 16}"
+    leftover.mkdir()
+    assert marked().checksum == checksum
+    assert file.read_bytes() == whole and not leftover.exists()
+
+
+@pytest.mark.parametrize(
+    ("call", "code"), [("os.fsync", errno.ENOSPC), ("tempfile.TemporaryFile", errno.EROFS)]
+)
+def test_a_cache_that_cannot_be_written_gives_the_same_corpus(marked, monkeypatch, call, code):
+    def fail(*_, **__):
+        raise OSError(code, "cannot write")
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="could not keep the corpus"):
+        patch.setattr(call, fail)
+        corpus = marked()
+    cached = marked()
+    assert (corpus.checksum, corpus.books) == (cached.checksum, cached.books)
+    assert corpus.tokens.tolist() == cached.tokens.tolist()
+    assert corpus.paragraphs.tolist() == cached.paragraphs.tolist()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from data import download
-from data.download import SAMPLE, STARTER_SHELF, download_books, starter_shelf
+from data.download import SAMPLE, STARTER_SHELF, download_books, starter_shelf, with_downloads_restored
 
 
 @pytest.fixture
@@ -69,3 +69,24 @@ def test_the_starter_shelf_makes_do_with_what_it_can_get(mirror):
     mirror.replies[f"/cache/epub/{STARTER_SHELF[0]}/pg{STARTER_SHELF[0]}.txt"] = [(200, {}, b"One")]
     with pytest.warns(UserWarning, match="the 1 downloaded"):
         assert [path.read_bytes() for path in starter_shelf()] == [b"One"]
+
+
+@pytest.mark.parametrize("left", [b"", b"Ali", None])
+def test_a_book_that_is_cut_or_lost_is_fetched_again(mirror, left):
+    mirror.replies["/cache/epub/11/pg11.txt"] = [(200, {}, b"Alice")] * 2
+    [file] = download_books([11])
+    leftover = file.with_name(".partial-999999999-pg12.txt")
+    leftover.touch()
+    if left is None:
+        file.unlink()
+    else:
+        file.write_bytes(left)
+    assert with_downloads_restored(["mine.txt", str(file)]) == ["mine.txt", str(file)]
+    assert file.read_bytes() == b"Alice" and not leftover.exists()
+
+
+def test_a_cache_that_cannot_be_written_still_gives_the_book(mirror, tmp_path):
+    (tmp_path / "gutenberg").write_text("not a folder")
+    mirror.replies["/cache/epub/11/pg11.txt"] = [(200, {}, b"Alice")]
+    with pytest.warns(UserWarning, match="could not keep the books"):
+        assert download_books([11])[0].read_bytes() == b"Alice"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.gutenberg import strip_boilerplate
+from data.gutenberg import book_text, strip_boilerplate
 
 HEADER = "The Project Gutenberg EBook of A Tale\n\nThis may be copied under the terms below.\n\n"
 LICENCE = "\n\nUpdated editions will replace this one.\n\nSection 1. General Terms of Use\n"
@@ -70,3 +70,24 @@ def test_books_joined_in_one_file_all_survive():
         f"{HEADER}{START}First.{END}{LICENCE}{HEADER}{SMALL_PRINT}{early}{HEADER}{START}Third.{END}{LICENCE}"
     )
     assert strip_boilerplate(joined) == f"First.\n\n{early}Third."
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (HEADER + START, LICENCE),
+        (HEADER + START, "\n\nSection 1. General Terms of Use of Project Gutenberg works\n\nAgree first."),
+        ("The Project Gutenberg eBook of A Tale\n\nTitle: A Tale\n\nLanguage: English\n\n", LICENCE),
+        ("The Project Gutenberg eBook of A Tale\n\nThis ebook is for the use of anyone.\n\n", END + LICENCE),
+        (HEADER + START, ""),
+    ],
+)
+def test_without_its_markers_the_boilerplate_goes_and_a_notice_names_the_file(before, after):
+    story = "\n\n".join(["It rained all day."] * 30)
+    with pytest.warns(UserWarning, match="a.txt lacks Project Gutenberg's START or END"):
+        assert book_text(before + story + after, "a.txt") == story
+
+
+def test_a_header_of_an_unknown_form_draws_a_notice():
+    with pytest.warns(UserWarning, match="a.txt lacks"):
+        book_text("A Project Gutenberg of Australia eBook\n\nIt rained.", "a.txt")

@@ -1,6 +1,10 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
-from data.corpus import open_corpus
+from data.corpus_cache import open_corpus
 from data.prepare import main
 
 
@@ -42,3 +46,20 @@ def test_bad_input_gets_one_line(argv, message, capsys):
     [line] = capsys.readouterr().err.splitlines()
     assert stop.value.code
     assert message in line
+
+
+def test_show_and_the_refusal_of_a_full_folder_need_no_tensorflow(shelf):
+    script = (
+        "import sys; sys.modules['tensorflow'] = None; from data.prepare import main\n"
+        "main(['a.txt', '--show']); main(['a.txt', '--out', '.'])"
+    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=shelf, capture_output=True, text=True)
+    assert result.stdout.startswith("It was a dark night")
+    assert result.stderr.splitlines()[-1].startswith("error: . exists already")
+
+
+def test_fills_the_working_folder_if_it_is_empty(shelf, tmp_path, tiny_model_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    main([str(shelf), "--out", ".", "--model", str(tiny_model_path)])
+    assert sorted(os.listdir()) == ["corpus.json", "paragraphs.bin", "tokens.bin"]

@@ -31,6 +31,7 @@ def test_a_head_learns_reports_and_steers(reviews, tiny_model, tiny_model_path, 
         ]
     )
     printed = " ".join(capsys.readouterr().out.split())
+    assert "r.csv: texts from column 1, labels from column 2" in printed
     assert "81 of 81 rows used, 1 skipped (r.csv:81), 1 cut to 63 tokens" in printed
     assert "0 sad 100.0% of 4 1 glad 100.0% of 4" in printed and Head.read(out).classes == ["sad", "glad"]
     glad, sad = (generate_text(tiny_model, "It", steer=Classifier(out, c), seed=0) for c in ("glad", 0))

@@ -207,6 +207,7 @@ def test_an_earlier_run_is_replaced_only_when_asked(flags, unbroken, tmp_path, f
         ("--vocab_size 500", "needs --from_scratch"),
         ("--context 65", "at most this model's 64"),
         ("--data nowhere", "nowhere"),
+        ("--unwrap sometimes", "invalid choice"),
         ("--resume", "no run to resume"),
     ],
 )

@@ -3,7 +3,7 @@
 import heapq
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,12 +36,18 @@ def written(
     return _rows(model, [(model.tokenizer.encode(s.prompt), s.token_ids) for s in samples])
 
 
-def read_passages(paths: Iterable[str], seed: int) -> list[str]:
+def read_passages(
+    paths: Sequence[str], seed: int, unwrap: str = "auto", text_column: str | None = None
+) -> list[str]:
     """A sample from all through the files, of as many as training could use."""
-    texts = (text for book in read_books(list_files(paths)) for text in book.texts)
-    found, generator = (match[0] for text in texts for match in _PASSAGE.finditer(text)), random.Random(seed)
+    books = read_books(list_files(paths), unwrap, text_column)
+    texts = (text for book in books for text in book.texts)
+    found = (match[0] for text in texts for match in _PASSAGE.finditer(text))
+    # Those with the smallest random keys are a uniform sample, and the rest need not be kept in memory.
+    generator = random.Random(seed)
     passages = heapq.nsmallest(100 * COUNT, found, key=lambda _: generator.random())
-    if (words := sum(len(passage.split()) for passage in passages)) < 200:
+    words = sum(len(passage.split()) for passage in passages)
+    if words < 200:
         raise ValueError(f"the examples hold {words} words; a control needs 200, and thousands are better")
     return passages
 

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from data.flags import DATA_HELP, add_reading_flags
 from gpt_keras_common.commands import Parser
 from training.run.run_settings import (
     CHOICES,
@@ -60,9 +61,10 @@ def build_parser(description: str | None) -> Parser:
         nargs="+",
         default=unset,
         metavar="PATH",
-        help="text files, folders and archives, or a prepared corpus (default: download a few novels)",
+        help=f"{DATA_HELP}; or a prepared corpus (default: download a few novels)",
     )
     files.add_argument("--books", nargs="+", type=int, default=[], metavar="N", help="Gutenberg book numbers")
+    add_reading_flags(files, default=unset)
     files.add_argument(
         "--out", type=Path, metavar="DIR", help="the run's folder (default: a new one in runs/)"
     )

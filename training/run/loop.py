@@ -11,9 +11,9 @@ import keras
 
 import gpt_keras
 from data.batches import cut_rows, ordered_batches, shuffled_batches
-from data.books import list_files, read_books
-from data.corpus import Progress, is_corpus, open_corpus
-from data.split import split_corpus
+from data.books import Book, Progress, check_paths
+from data.corpus import is_corpus
+from data.corpus_cache import held_notices, open_corpus
 from data.vocabulary import train_vocabulary
 from gpt_keras_common.files import atomic_write
 from training.run.checkpoints import MODEL, Checkpoint, latest_checkpoint, save_checkpoint
@@ -59,12 +59,12 @@ class Run:
         context = row_length(self.model, settings.context, DEFAULT_CONTEXT)
         check_memory(self.model, settings.batch_size // replicas * context)
 
-        corpus = open_corpus(settings.data, self.model.tokenizer, progress)
+        corpus = open_corpus(settings.data, self.model.tokenizer, progress, settings.recipe)
         if checkpoint and checkpoint.corpus_checksum != corpus.checksum:
             raise ValueError(
                 f"the data has changed since {checkpoint.path} was saved; start a new run from it"
             )
-        self.split = split_corpus(corpus)
+        self.split = settings.recipe.split(corpus)
         self.rows = cut_rows(corpus, self.split.training, context, settings.layout)
         held_out = cut_rows(corpus, self.split.validation, context, settings.layout)
         self.validation_rows = held_out.thinned(settings.validation_tokens)
@@ -75,8 +75,12 @@ class Run:
         self.history = checkpoint.history if checkpoint else []
         if checkpoint:
             checkpoint.restore_optimizer(self._stepper.variables)
-        state = corpus.checksum + len(self.history) + (self.steps << 20)
-        if replica_sum(self._strategy, state) != state * replicas:
+        self._check_workers_agree()
+
+    def _check_workers_agree(self) -> None:
+        """Each sums its data, its place and its length into one number, which must be the same for all."""
+        summary = self.rows.corpus.checksum + len(self.history) + self.steps * 2**20
+        if replica_sum(self._strategy, summary) != summary * self._strategy.num_replicas_in_sync:
             raise ValueError(
                 "the workers differ: give each the same flags and data, and one shared --out folder"
             )
@@ -110,7 +114,8 @@ class Run:
             started = time.perf_counter()
             rate = learning_rate(self.settings, self.step, self.steps)
             loss = self._stepper(batch, self.step, rate)
-            speed = float(batch[-1].numpy().sum()) / (time.perf_counter() - started)
+            _, _, mask_BT = batch
+            speed = float(mask_BT.numpy().sum()) / (time.perf_counter() - started)
             record = Record(step=self.step + 1, loss=loss, rate=rate, tokens_per_second=round(speed, 1))
             due = record.step % self.settings.validate_every == 0 or record.step == self.steps
             if due:
@@ -149,16 +154,22 @@ class Run:
 def _starting_model(
     settings: Settings, checkpoint: Checkpoint | None, strategy: Any, progress: Progress
 ) -> gpt_keras.Transformer:
-    files = list_files(settings.data)  # A wrong path fails here, before the slow load.
+    check_paths(settings.data)  # A wrong path fails here, before the slow load.
     if checkpoint or not settings.from_scratch:
         source = checkpoint.path / MODEL if checkpoint else settings.model
         with strategy.scope():
             return gpt_keras.load(source, dtype=settings.precision, dropout=settings.dropout)
     if any(map(is_corpus, settings.data)):
         raise ValueError("from_scratch learns its vocabulary from raw text, not from a prepared corpus")
-    tokenizer = train_vocabulary(read_books(progress(files)), settings.vocab_size)
+    tokenizer = train_vocabulary(_books_without_notices(settings, progress), settings.vocab_size)
     size: dict[str, Any] = SIZES[settings.from_scratch]
     config = gpt_keras.Config(vocab_size=tokenizer.vocab_size, dropout=settings.dropout, **size)
     keras.utils.set_random_seed(settings.seed)
     with strategy.scope():
         return gpt_keras.Transformer(config, tokenizer=tokenizer, dtype=settings.precision)
+
+
+def _books_without_notices(settings: Settings, progress: Progress) -> Iterator[Book]:
+    """The files are read again for the corpus, and what there is to say of them is said then."""
+    with held_notices():
+        yield from settings.recipe.books(settings.recipe.files(settings.data), progress)

@@ -15,7 +15,7 @@ from gpt_keras_common.folders import read_manifest, write_manifest
 from training.run import checkpoint_files
 from training.run.run_settings import Settings
 
-_VERSION = 1
+_VERSION = 2
 _RUNS = Path("runs")
 _LOCK = ".lock"
 
@@ -66,7 +66,8 @@ class RunFolder:
         if not self._manifest.exists():
             raise FileNotFoundError(f"there is no run to resume in {self.path}")
         try:
-            return Settings(**read_manifest(self._manifest, _VERSION)["settings"])
+            stored = read_manifest(self._manifest, _VERSION, earlier=[1])["settings"]
+            return Settings(**{"recipe_version": 1} | stored)  # Version 1 had one recipe, and named none.
         except (KeyError, TypeError) as error:
             raise ValueError(f"{self._manifest} is damaged") from error
 

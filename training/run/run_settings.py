@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from data.flags import UNWRAP_MODES
+from data.recipe import Recipe
+from data.recipe_v1 import RecipeV1
 from gpt_keras_common.checks import Range, check_choice
 from gpt_keras_common.commands import DEFAULT_MODEL
 
@@ -18,6 +21,7 @@ SIZES = {
 }
 CHOICES = {
     "from_scratch": tuple(SIZES),
+    "unwrap": UNWRAP_MODES,
     "schedule": ("stlr", "constant", "cosine", "decay"),
     "optimizer": tuple(TUNING_RATES),
     "layout": ("packed", "paragraphs"),
@@ -27,7 +31,9 @@ DEFAULT_STEPS = 120
 DEFAULT_MAX_EPOCHS = 3
 DEFAULT_CONTEXT = 128
 
+_RECIPES = {recipe.version: recipe for recipe in (RecipeV1, Recipe)}
 _RANGES = {
+    "recipe_version": Range(min(_RECIPES), max(_RECIPES), whole=True),
     "vocab_size": Range(300, 1_000_000, whole=True),
     "steps": Range(1, 10**9, whole=True),
     "batch_size": Range(1, 65_536, whole=True),
@@ -51,6 +57,9 @@ class Settings:
     """The flags of `training.finetune`, which its `--help` describes. None leaves the choice to the run."""
 
     data: tuple[str, ...] = ()
+    unwrap: str = Recipe.unwrap
+    text_column: str | None = None
+    recipe_version: int = Recipe.version  # No flag: a stored run keeps the one that it began with.
     model: str = DEFAULT_MODEL
     from_scratch: str | None = None
     vocab_size: int = 8000
@@ -85,8 +94,13 @@ class Settings:
             raise ValueError("give steps or epochs, not both")
 
     @property
+    def recipe(self) -> Recipe:
+        return _RECIPES[self.recipe_version](self.unwrap, self.text_column)
+
+    @property
     def peak_rate(self) -> float:
-        return self.lr or (SCRATCH_RATES if self.from_scratch else TUNING_RATES)[self.optimizer]
+        default_rates = SCRATCH_RATES if self.from_scratch else TUNING_RATES
+        return self.lr or default_rates[self.optimizer]
 
     @property
     def rows_per_step(self) -> int:
@@ -94,5 +108,8 @@ class Settings:
 
     def total_steps(self, rows: int) -> int:
         """The length of a run over this many rows. By default a short text is not learned by rote."""
-        steps = math.ceil((self.epochs or DEFAULT_MAX_EPOCHS) * rows / self.rows_per_step)
-        return self.steps or (steps if self.epochs else min(steps, DEFAULT_STEPS))
+        if self.steps:
+            return self.steps
+        if self.epochs:
+            return math.ceil(self.epochs * rows / self.rows_per_step)
+        return min(DEFAULT_STEPS, math.ceil(DEFAULT_MAX_EPOCHS * rows / self.rows_per_step))

@@ -1,0 +1,114 @@
+"""Raw text is tokenized once, into the cache. A cache that is damaged, full or read-only only costs time."""
+
+import hashlib
+import json
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from data.books import Progress
+from data.corpus import VERSION, Corpus, corpus_in_memory, is_corpus, read_corpus, write_corpus
+from data.recipe import Recipe
+from gpt_keras_common.cache import cache_dir
+from gpt_keras_common.files import remove_partials
+from gpt_keras_common.folders import remove_folder
+
+if TYPE_CHECKING:
+    from gpt_keras.tokenizers import Tokenizer
+
+_KEY_LENGTH = 16
+_NOTICES = "notices.json"
+_USUAL_RECIPE = Recipe()
+
+
+def open_corpus(
+    paths: Sequence[str | Path],
+    tokenizer: "Tokenizer",
+    progress: Progress = iter,
+    recipe: Recipe = _USUAL_RECIPE,
+) -> Corpus:
+    """The prepared corpus at `paths`, or the raw text there, prepared once into the cache."""
+    if any(map(is_corpus, paths)):
+        if len(paths) > 1:
+            raise ValueError(
+                "a prepared corpus cannot be mixed with other data; prepare all the text together"
+            )
+        if (recipe.unwrap, recipe.text_column) != (_USUAL_RECIPE.unwrap, _USUAL_RECIPE.text_column):
+            raise ValueError(
+                "a prepared corpus is cleaned already; give --unwrap and --text_column to prepare"
+            )
+        return read_corpus(Path(paths[0]).expanduser(), tokenizer)
+
+    files = recipe.files(paths)
+    folder = cache_dir() / "corpora" / _key(files, tokenizer, recipe)
+    with suppress(OSError):
+        remove_partials(folder.parent, "[0-9a-f]" * _KEY_LENGTH)
+    if cached := _read_cached(folder, tokenizer):
+        return cached
+    try:
+        return _prepare(folder, files, tokenizer, recipe, progress)
+    except OSError as error:
+        # If the fault lies with the user's files and not with the cache, this raises it again.
+        corpus = corpus_in_memory(recipe.books(files, progress), tokenizer, recipe.longest_piece)
+        cause = error.strerror or error
+        warnings.warn(f"could not keep the corpus in {folder.parent} for next time: {cause}", stacklevel=1)
+        return corpus
+
+
+def _key(files: list[Path], tokenizer: "Tokenizer", recipe: Recipe) -> str:
+    """A name that changes with anything that the tokens depend on."""
+    stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    cleaning = [recipe.version, recipe.unwrap, recipe.text_column]
+    tokens = [tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_id]
+    return hashlib.sha256(json.dumps([VERSION, cleaning, tokens, stamps]).encode()).hexdigest()[:_KEY_LENGTH]
+
+
+def _read_cached(folder: Path, tokenizer: "Tokenizer") -> Corpus | None:
+    """None if it is absent or damaged. What was said about the files when they were read is said again."""
+    try:
+        notices = json.loads((folder / _NOTICES).read_bytes())
+        corpus = read_corpus(folder, tokenizer)
+    except (OSError, ValueError):
+        return None
+    _repeat(notices)
+    return corpus
+
+
+def _prepare(
+    folder: Path, files: list[Path], tokenizer: "Tokenizer", recipe: Recipe, progress: Progress
+) -> Corpus:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder.parent).close()  # A read-only cache fails here, before the slow work.
+    with FileLock(folder.with_suffix(".lock")):
+        if cached := _read_cached(folder, tokenizer):  # Another worker has just made it.
+            return cached
+        if folder.exists():
+            remove_folder(folder)
+        with held_notices() as notices:
+            write_corpus(recipe.books(files, progress), tokenizer, folder, recipe.longest_piece)
+        (folder / _NOTICES).write_text(json.dumps(notices), encoding="utf-8")
+    _repeat(notices)
+    return read_corpus(folder, tokenizer)
+
+
+@contextmanager
+def held_notices() -> Iterator[list[str]]:
+    """Collect notices without showing them, unless the text is refused: then they may say why."""
+    notices: list[str] = []
+    try:
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            warnings.showwarning = lambda message, *_, **__: notices.append(str(message))
+            yield notices
+    except ValueError:
+        _repeat(notices)
+        raise
+
+
+def _repeat(notices: list[str]) -> None:
+    for notice in dict.fromkeys(notices):
+        warnings.warn(notice, stacklevel=1)
