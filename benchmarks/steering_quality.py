@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from decoding.steering.binding import bind
+from decoding.steering.view import Steered, View
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
@@ -29,8 +31,6 @@ from decoding.evaluation.intervals import Estimate
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import PROTOCOLS
 from decoding.settings import Settings
-from decoding.steering.binding import bind
-from decoding.steering.view import Steered, View
 from gpt_keras_common.files import atomic_write
 from training.control import train_control
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from decoding.api import generate_samples, generate_text, stream_text
     from decoding.samples import Sample
-    from decoding.steering.attribute import Attribute, Step
+    from decoding.steering.attribute import Attribute
     from decoding.steering.classifier import Classifier
     from decoding.steering.control import Control
+    from decoding.steering.losses import Step
     from decoding.steering.topic import Topic
 
 __all__ = [
@@ -22,17 +23,20 @@ __all__ = [
     "generate_text",
     "stream_text",
 ]
+_MODULE_OF = {
+    "Attribute": "steering.attribute",
+    "Classifier": "steering.classifier",
+    "Control": "steering.control",
+    "Sample": "samples",
+    "Step": "steering.losses",
+    "Topic": "steering.topic",
+    "generate_samples": "api",
+    "generate_text": "api",
+    "stream_text": "api",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'decoding' has no attribute {name!r}")
-    modules = {
-        "Attribute": "steering.attribute",
-        "Step": "steering.attribute",
-        "Classifier": "steering.classifier",
-        "Control": "steering.control",
-        "Topic": "steering.topic",
-        "Sample": "samples",
-    }
-    return getattr(importlib.import_module(f"decoding.{modules.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"decoding.{_MODULE_OF[name]}"), name)

@@ -1,60 +1,56 @@
-"""The library's entry points. `options` are the fields of `Settings`."""
+"""The library's entry points. `options` are the fields of `Settings`.
+
+Each checks its arguments when it is called, and writes only as its result is read.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from decoding.engine import batching, host_loop
+from decoding.engine.batching import Order
+from decoding.guarantees.required import check_fit
 from decoding.samples import Sample
 from decoding.settings import Settings, check_prompts
-from decoding.steering.binding import Steer, bind
+from decoding.steering.goal import Goals, bind
 from gpt_keras import Transformer
 
-_STREAM_PAUSE = 0.15
 
-
-def generate_text(model: Transformer, prompt: str = "", *, steer: Steer = (), **options: Any) -> str:
+def generate_text(
+    model: Transformer, prompt: str = "", *, steer: Goals = (), progress: bool = False, **options: Any
+) -> str:
     """One continuation of `prompt`."""
-    return next(generate_samples(model, [prompt], steer=steer, **_one_sample(options))).text
+    return next(_order(model, [prompt], steer, _for_one_sample(options)).samples(progress)).text
 
 
-def stream_text(model: Transformer, prompt: str = "", *, steer: Steer = (), **options: Any) -> Iterator[str]:
+def stream_text(model: Transformer, prompt: str = "", *, steer: Goals = (), **options: Any) -> Iterator[str]:
     """`generate_text` in pieces, as it is written. Beam search and `best_of` give one piece, at the end."""
-    settings = _checked([prompt], _one_sample(options))
+    settings = _for_one_sample(options)
+    order = _order(model, [prompt], steer, settings)
     if settings.beams > 1 or settings.best_of > 1:
-        return iter([generate_text(model, prompt, steer=steer, **options)])
-    binding = bind(model, steer, settings)
-
-    def pieces() -> Iterator[str]:
-        draft, sent = next(batching.new_drafts(model, [prompt], settings, 1)), 0
-        for _ in host_loop.write(model, binding, settings, [draft], 1, _STREAM_PAUSE):
-            if piece := draft.settled[sent:]:
-                sent += len(piece)
-                yield piece
-
-    return pieces()
+        return (sample.text for sample in order.samples())
+    return (event.text for event in order.events() if event.text)
 
 
 def generate_samples(
     model: Transformer,
     prompts: str | Sequence[str] = "",
     *,
-    steer: Steer = (),
+    steer: Goals = (),
     progress: bool = False,
     **options: Any,
 ) -> Iterator[Sample]:
     """`num_samples` for each prompt, in order, each as soon as its batch is finished."""
     prompts = [prompts] if isinstance(prompts, str) else list(prompts)
-    settings = _checked(prompts, options)
-    return batching.samples(model, prompts, bind(model, steer, settings), settings, progress)
+    return _order(model, prompts, steer, Settings.from_options(options)).samples(progress)
 
 
-def _checked(prompts: Sequence[str], options: dict[str, Any]) -> Settings:
-    settings = Settings(**options).seeded()
+def _order(model: Transformer, prompts: Sequence[str], steer: Goals, settings: Settings) -> Order:
     check_prompts(prompts, settings)
-    return settings
+    check_fit(model.tokenizer, settings)
+    return Order(model, bind(model, steer, settings.seeded()), prompts)
 
 
-def _one_sample(options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("num_samples", 1) != 1:
+def _for_one_sample(options: dict[str, Any]) -> Settings:
+    settings = Settings.from_options(options)
+    if settings.num_samples != 1:
         raise ValueError("this function gives one text; for several, call generate_samples")
-    return options
+    return settings

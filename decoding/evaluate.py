@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, Protocol
 from decoding.settings import Settings, check_prompts
-from decoding.terminal import flags
+from decoding.terminal import flags, goal_flags
 from gpt_keras_common.commands import Parser, command, notice
 from gpt_keras_common.json_lines import Record, json_records, looks_like_json
+from gpt_keras_common.lists import read_prompts
 from gpt_keras_common.text import read_text
 
 if TYPE_CHECKING:
-    from decoding import Attribute, Control
+    from decoding.steering.goal import Goal
 
 _DEFAULT_SAMPLES = 140
 _MAX_SAMPLE_FILE_BYTES = 50 * 2**20
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
     options: dict[str, Any] = {"seed": 0} | flags.options(parser, args)
-    if not (flags.steers(args) or args.samples):
+    if not (goal_flags.steers(args) or args.samples):
         parser.error("give something to evaluate: -B, -D, --control or --samples")
     if args.strengths and (args.strength is not None or args.samples):
         parser.error("--strengths goes with neither --strength nor --samples")
@@ -71,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
     check_new(out)
-    steer = flags.steering(args)
+    steer = goal_flags.goals(args)
     protocol = PROTOCOLS[args.protocol] if args.protocol else PAPER
     topics, positive = _targets(args, steer, protocol)
     about: dict[str, Any] = {"judges": judges.names(protocol), "topics": topics, "positive": positive}
@@ -81,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         runs: Iterator[Run] = iter([(Path(args.samples).name, theirs, None)])
     else:
         usual = protocol.topic_prompts if topics else protocol.sentiment_prompts
-        prompts = flags.read_prompts(args.prompts) if args.prompts else usual
+        prompts = read_prompts(args.prompts) if args.prompts else usual
         options.setdefault("num_samples", math.ceil(_DEFAULT_SAMPLES / len(prompts)))
         check_prompts(prompts, Settings(**options))
         about |= {
@@ -116,13 +117,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _targets(
-    args: argparse.Namespace, steer: "Sequence[Attribute | Control]", protocol: Protocol = PAPER
+    args: argparse.Namespace, steer: "Sequence[Goal]", protocol: Protocol = PAPER
 ) -> tuple[tuple[str, ...], bool | None]:
     """What the judges look for: the topics, and whether the text should be positive."""
     from decoding import Classifier
 
     def names(given: Sequence[str]) -> list[str]:
-        return [Path(name).stem.lower().replace("_", " ") for name, w in flags.weighted_names(given) if w > 0]
+        return [
+            Path(name).stem.lower().replace("_", " ") for name, w in goal_flags.weighted_names(given) if w > 0
+        ]
 
     # With --sentiment, a control of unknown name is taken to be for that, and not for a topic.
     controls = [name for name in names(args.control) if not args.sentiment or name in TOPICS]
@@ -142,7 +145,7 @@ def _targets(
 def _generate(
     args: argparse.Namespace,
     prompts: Sequence[str],
-    steer: "Sequence[Attribute | Control]",
+    steer: "Sequence[Goal]",
     options: dict[str, Any],
 ) -> Iterator[Run]:
     import decoding

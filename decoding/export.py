@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from decoding.terminal import flags
+from decoding.terminal import goal_flags
 from gpt_keras_common.commands import Parser, command, load_tensorflow
 from gpt_keras_common.files import atomic_folder, check_new, lack_of_room
 
@@ -16,10 +16,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--format", choices=("saved_model", "hf"), default="saved_model", help="default: %(default)s"
     )
-    flags.add_attributes(parser)
+    goal_flags.add_goals(parser)
     args = parser.parse_args(argv)
-    flags.check_attributes(parser, args)
-    if args.format == "hf" and flags.steers(args):
+    goal_flags.check_goals(parser, args)
+    if args.format == "hf" and goal_flags.steers(args):
         parser.error("a transformers checkpoint holds weights only, so it cannot steer")
 
     out = Path(args.out).expanduser()
@@ -31,16 +31,18 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     import gpt_keras
     from decoding.engine.saved_model import write_saved_model
+    from decoding.settings import Settings
+    from decoding.steering.goal import bind
     from gpt_keras.formats.hugging_face import write_checkpoint
 
-    steer = flags.steering(args)
+    steer = goal_flags.goals(args)
     model = gpt_keras.load(args.model)
     try:
         with atomic_folder(out) as folder:
             if args.format == "hf":
                 write_checkpoint(model, folder)
             else:
-                write_saved_model(model, steer, folder)
+                write_saved_model(model, bind(model, steer, Settings()), folder)
     except (OSError, SafetensorError, tf.errors.OpError) as error:
         cause = lack_of_room(error)
         if cause is None:

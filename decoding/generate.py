@@ -1,19 +1,19 @@
-"""Continue a prompt, steered toward topics or a sentiment if you like."""
+"""Continue a prompt, steered toward a subject or a tone if you like."""
 
-import argparse
 import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from decoding.settings import Settings, check_prompts
-from decoding.terminal import display, flags
+from decoding.terminal import display, flags, goal_flags
 from gpt_keras_common.commands import Parser, command, notice
+from gpt_keras_common.lists import read_prompts
 
 if TYPE_CHECKING:
-    from decoding import Attribute, Control
     from decoding.samples import Sample
+    from decoding.steering.goal import Goal
     from gpt_keras import Transformer
 
 
@@ -21,7 +21,7 @@ def _parser() -> Parser:
     parser = Parser("decoding.generate", __doc__)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--prompt", "--cond_text", default="", help="the text to continue (default: none, a new document)")
-    add("--prompts", metavar="FILE", help="a file of prompts, one a line")
+    add("--prompts", metavar="FILE", help="a file of prompts: one a line, JSON Lines or a table")
     add = parser.add_argument
     add("--interactive", action="store_true", help="write a story together, a passage at a time")
     add("--uncond", action="store_true", help="ignore the prompt")
@@ -30,6 +30,13 @@ def _parser() -> Parser:
         "--colorama",
         action="store_true",
         help="colour the bag's words and show an unsteered sample, as a terminal does",
+    )
+    add(
+        "--verbosity",
+        type=str.lower,
+        choices=("quiet", "regular", "verbose", "very_verbose"),
+        default="regular",
+        help="quiet hides progress; verbose lists each token's log-probability and push on stderr",
     )
     flags.add_shared(parser)
     return parser
@@ -44,31 +51,40 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
         parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
 
+    prompts = [""] if args.uncond else read_prompts(args.prompts) if args.prompts else [args.prompt]
+    check_prompts(prompts, settings)
+
     flags.load_runtimes(args)
     import decoding
     import gpt_keras
+    from decoding.guarantees.required import check_fit
+    from gpt_keras.formats.pretrained import load_tokenizer
 
-    prompts = [""] if args.uncond else flags.read_prompts(args.prompts) if args.prompts else [args.prompt]
-    check_prompts(prompts, settings)
-    steer = flags.steering(args)
+    steer = goal_flags.goals(args)
+    if settings.required:  # Before the weights, which may have to be downloaded.
+        check_fit(load_tokenizer(args.model), settings)
     model = gpt_keras.load(args.model, dtype=args.precision)
     options["seed"] = settings.seed
-    # Lazy, but it checks the heads against the model before anything is printed.
-    samples = decoding.generate_samples(model, prompts, steer=steer, progress=True, **options)
+    # This writes nothing yet, but it checks the goals against the model before anything is printed.
+    progress = args.verbosity != "quiet"
+    samples = decoding.generate_samples(model, prompts, steer=steer, progress=progress, **options)
     if args.seed is None and settings.samples_at_random:
         notice(f"seed {settings.seed}")
+    if verbose := args.verbosity.endswith("verbose"):
+        samples = _with_tokens_listed(model, samples)
 
+    compared = bool(steer) and (args.colorama or sys.stdout.isatty())
     if args.interactive:
-        from decoding.terminal.interactive import Desk
+        from decoding.terminal.interactive import StorySession
 
-        Desk(model, prompts[0], steer, options).run()
+        StorySession(model, prompts[0], steer, options).run()
     elif args.json:
         for sample in samples:
-            display.show(
-                json.dumps({key: value for key, value in asdict(sample).items() if value is not None})
-            )
-    elif (steer and (args.colorama or sys.stdout.isatty())) or len(prompts) * settings.num_samples > 1:
-        _list(args, model, prompts, steer, settings, samples)
+            fields = {name: value for name, value in asdict(sample).items() if value is not None}
+            display.show(json.dumps(fields))
+    elif compared or verbose or len(prompts) * settings.num_samples > 1:
+        baselines = decoding.generate_samples(model, prompts, **settings.unsteered() | {"num_samples": 1})
+        _list(samples, baselines if compared else None, steer, args.colorama or display.wants_colour())
     else:
         print(display.printable(prompts[0]), end="", flush=True)
         for piece in decoding.stream_text(model, prompts[0], steer=steer, **options):
@@ -76,29 +92,27 @@ def main(argv: Sequence[str] | None = None) -> None:
         print()
 
 
+def _with_tokens_listed(model: "Transformer", samples: "Iterator[Sample]") -> "Iterator[Sample]":
+    for sample in samples:
+        for token, log_prob, push in zip(sample.token_ids, sample.log_probs, sample.pushes, strict=True):
+            notice(f"{model.tokenizer.decode([token])!r:<24} log p {log_prob:6.2f}  push {push:+5.2f}")
+        yield sample
+
+
 def _list(
-    args: argparse.Namespace,
-    model: "Transformer",
-    prompts: Sequence[str],
-    steer: "Sequence[Attribute | Control]",
-    settings: Settings,
-    samples: "Iterator[Sample]",
+    samples: "Iterator[Sample]", baselines: "Iterator[Sample] | None", steer: "Sequence[Goal]", coloured: bool
 ) -> None:
-    """Each sample under a heading; for a reader, after an unsteered one from the same decoder and seed."""
+    """Each sample under a heading. With `baselines`, each prompt's first comes after an unsteered one."""
     import decoding
 
-    coloured = args.colorama or display.wants_colour()
     patterns = [topic._pattern for topic in steer if coloured and isinstance(topic, decoding.Topic)]
-    compared = bool(steer) and (args.colorama or sys.stdout.isatty())
-    plain: dict[str, Any] = settings.unsteered() | {"num_samples": 1}
-    baselines = decoding.generate_samples(model, prompts, **plain)
 
     def show(heading: str, sample: decoding.Sample) -> None:
         text = display.highlight(display.printable(sample.text), patterns)
         display.show(f"== {heading} ==\n{display.printable(sample.prompt)}{text}\n")
 
     for sample in samples:
-        if compared and sample.index == 0:
+        if baselines and sample.index == 0:
             show("unsteered", next(baselines))
         show(f"{'steered' if steer else 'sample'} {sample.index + 1}", sample)
 

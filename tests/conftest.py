@@ -55,6 +55,14 @@ def _xla_if_marked(request, monkeypatch, _xla_function):
 
 
 @pytest.fixture(scope="session")
+def programs_of():
+    """The programs that are kept for a model: a new one means that something was compiled."""
+    from decoding.engine import programs
+
+    return lambda model: set(programs._programs.get(model, ()))
+
+
+@pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"
     if not folder.is_dir():

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from decoding.terminal import flags
+from decoding.terminal import goal_flags
 from gpt_keras_common.commands import Parser, command, load_tensorflow
 
 if TYPE_CHECKING:
@@ -60,14 +60,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_model("the model that the control will steer")
     add = parser.add_argument
     add("--out", required=True, metavar="FILE", help="the new control's .keras file")
-    add("--data", nargs="+", metavar="PATH", help="example texts, in place of -B and -D")
+    add("--data", nargs="+", metavar="PATH", help="example texts, in place of goals")
     add("--steps", type=int, default=_STEPS, help="default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
-    flags.add_attributes(parser, controls=False)
+    goal_flags.add_goals(parser, controls=False)
     args = parser.parse_args(argv)
-    flags.check_attributes(parser, args)
-    if flags.steers(args) == bool(args.data):
-        parser.error("give either attributes (-B, -D) or --data")
+    goal_flags.check_goals(parser, args)
+    if goal_flags.steers(args) == bool(args.data):
+        parser.error("give either goals (--about, --tone, -B, -D) or --data")
     _check_numbers(args.steps, args.seed)
 
     load_tensorflow()
@@ -76,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from training.fitting.examples import read_passages
 
     check_new(args.out, ".keras")
-    steer, texts = flags.attributes(args), read_passages(args.data, args.seed) if args.data else ()
+    steer, texts = goal_flags.goals(args), read_passages(args.data, args.seed) if args.data else ()
     model = gpt_keras.load(args.model)
     train_control(model, args.out, steer=steer, texts=texts, steps=args.steps, seed=args.seed, progress=True)
     given = ["--model", args.model, "--control", args.out]

@@ -1,54 +1,79 @@
-"""From prompts to samples: drafts in even batches, ranked where there are several for one sample."""
+"""From prompts to samples: rows in even batches, ranked where there are several for one sample."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
-from decoding.engine import beams, host_loop
-from decoding.samples import Draft, Sample
-from decoding.settings import Settings
-from decoding.steering import ranking
-from decoding.steering.binding import Binding
+from decoding.engine import beams, capacity, host_loop, ranking, reading
+from decoding.engine.draft import Draft, Opening
+from decoding.engine.job import Job
+from decoding.engine.row import Event, Row
+from decoding.guarantees.healing import open_prompt
+from decoding.samples import Sample
 from gpt_keras import Transformer
 
-# Seconds between looks at the new tokens.
-_STOP_PAUSE, _PAUSE = 0.5, 3.0
+# Seconds between looks at the new tokens: for a reader, where a stop string may end a row, and otherwise.
+_STREAM_PAUSE, _STOP_PAUSE, _PAUSE = 0.15, 0.5, 3.0
 
 
-def new_drafts(model: Transformer, prompts: Sequence[str], settings: Settings, each: int) -> Iterator[Draft]:
-    tokenizer = model.tokenizer
-    for prompt in prompts:
-        ids = [tokenizer.start_id, *tokenizer.encode(prompt)]
-        yield from (Draft(tokenizer, settings, prompt, ids, number) for number in range(each))
+class Order:
+    """The samples that one call asks for. Making it checks that they fit in memory, and writes nothing."""
 
+    def __init__(self, model: Transformer, job: Job, prompts: Sequence[str]) -> None:
+        self._model, self._job, self._settings = model, job, job.settings
+        self._openings = [
+            open_prompt(model.tokenizer, prompt, job.settings.finish_word) for prompt in prompts
+        ]
+        longest = max((len(opening.ids) for opening in self._openings), default=1) + job.settings.length
+        slots = reading.slots_for(model, job.plan, longest + bool(job.ranked))
+        self._most_rows = capacity.affordable_rows(
+            model, job.plan, slots, wanted=job.settings.batch_size, needed=job.settings.beams
+        )
 
-def samples(
-    model: Transformer, prompts: Sequence[str], binding: Binding, settings: Settings, progress: bool
-) -> Iterator[Sample]:
-    seed, each = int(settings.seed or 0), 1 if settings.beams > 1 else settings.num_samples * settings.best_of
-    drafts, total = new_drafts(model, prompts, settings, each), len(prompts) * each
-    with tqdm(total=total * settings.length, unit="token", leave=False, delay=2, disable=not progress) as bar:
-        if settings.beams > 1:
-            for root in drafts:
-                found = beams.search(model, binding.backend, settings, root, bar.update)
-                yield from (draft.sample(seed, n) for n, draft in enumerate(found[: settings.num_samples]))
-            return
-        finished = _finish(model, drafts, total, binding, settings, bar)
-        while group := list(itertools.islice(finished, settings.best_of)):
-            best, scores = ranking.choose(group, binding.attributes) if len(group) > 1 else (group[0], None)
-            yield best.sample(seed, best.number // settings.best_of, scores)
+    def events(self) -> Iterator[Event]:
+        """The first sample of the first prompt, as it is written."""
+        row = Row(self._job, self._draft(self._openings[0], 0))
+        yield from host_loop.write(self._model, [row], 1, _STREAM_PAUSE)
 
+    def samples(self, progress: bool = False) -> Iterator[Sample]:
+        settings = self._settings
+        drafts_a_prompt = 1 if settings.beams > 1 else settings.num_samples * settings.best_of
+        drafts = (self._draft(opening, n) for opening in self._openings for n in range(drafts_a_prompt))
+        total = len(self._openings) * drafts_a_prompt
+        with tqdm(
+            total=total * settings.length, unit="token", leave=False, delay=2, disable=not progress
+        ) as bar:
+            if settings.beams > 1:
+                yield from self._searched(drafts, bar)
+            elif total:
+                yield from self._ranked(self._sampled(drafts, total, bar))
 
-def _finish(
-    model: Transformer, drafts: Iterator[Draft], total: int, binding: Binding, settings: Settings, bar: tqdm
-) -> Iterator[Draft]:
-    rows = total and math.ceil(total / math.ceil(total / settings.batch_size))  # Even batches pad least.
-    pause = _STOP_PAUSE if settings.stops else _PAUSE
-    while batch := list(itertools.islice(drafts, rows)):
-        expected = bar.n + len(batch) * settings.length
-        for steps in host_loop.write(model, binding, settings, batch, rows, pause):
-            bar.update(steps * len(batch))
-        bar.update(expected - bar.n)
-        yield from batch
+    def _draft(self, opening: Opening, number: int) -> Draft:
+        return Draft(self._model.tokenizer, self._settings, opening, number)
+
+    def _searched(self, roots: Iterator[Draft], bar: tqdm) -> Iterator[Sample]:
+        for root in roots:
+            found = beams.search(self._model, self._job.plan, root, bar.update)
+            for index, draft in enumerate(found[: self._settings.num_samples]):
+                yield draft.sample(index)
+
+    def _sampled(self, drafts: Iterator[Draft], total: int, bar: tqdm) -> Iterator[Draft]:
+        size = capacity.batch_rows(total, self._most_rows)
+        pause = _STOP_PAUSE if self._settings.stops else _PAUSE
+        while batch := list(itertools.islice(drafts, size)):
+            for event in host_loop.write(
+                self._model, [Row(self._job, draft) for draft in batch], size, pause
+            ):
+                unwritten = self._settings.length - len(batch[event.row].text_tokens)
+                bar.update(unwritten if event.finish_reason else 1)
+            yield from batch
+
+    def _ranked(self, drafts: Iterator[Draft]) -> Iterator[Sample]:
+        best_of = self._settings.best_of
+        while candidates := list(itertools.islice(drafts, best_of)):
+            if best_of == 1:
+                yield candidates[0].sample(candidates[0].number)
+            else:
+                best, scores = ranking.choose(candidates, self._job.ranked)
+                yield best.sample(best.number // best_of, scores)

@@ -1,80 +1,130 @@
 """Beam search: the continuations with the highest mean log-probability a token."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from decoding.engine import filters
-from decoding.engine.arguments import Numbers
+from decoding.engine import filters, reading
+from decoding.engine.draft import Draft, Token
+from decoding.engine.host_loop import NOT_FINITE, drawable_tokens
+from decoding.engine.method import Plan
 from decoding.engine.programs import compiled
-from decoding.engine.state import Plan, State, Steering, read_texts, slots_for
-from decoding.samples import Draft
-from decoding.settings import Settings
-from decoding.steering.view import View
+from decoding.engine.row_settings import RowSettings, stack_rows
+from decoding.engine.state import Text
+from decoding.engine.view import View
+from decoding.guarantees.referee import Referee
 from gpt_keras import Transformer
-from gpt_keras.backends.xla import Backend
+
+_SPARE_CANDIDATES = 256  # For each beam, where guarantees may rule out its best next tokens.
 
 
-def search(
-    model: Transformer, backend: Backend, settings: Settings, root: Draft, tick: Callable[[int], object]
-) -> list[Draft]:
+class _Beam(NamedTuple):
+    draft: Draft
+    total: float  # Its summed log-probability.
+    parent: int  # The row whose memory it goes on from.
+
+    @property
+    def mean(self) -> float:
+        return self.total / len(self.draft)
+
+
+class _Candidates(NamedTuple):
+    """Each beam's best next tokens: [B, N]."""
+
+    scores: tf.Tensor  # Log-probabilities, after the penalties for repeats.
+    tokens: tf.Tensor
+    log_probs: tf.Tensor
+
+
+def search(model: Transformer, plan: Plan, root: Draft, tick: Callable[[int], object]) -> list[Draft]:
     """The finished drafts, best first."""
-    width, context = settings.beams, model.config.context
-    slots = slots_for(len(root.prompt_ids) + settings.length, context)
-    program, numbers = compiled(_expand, model, backend=backend), Numbers.of(settings)
-    beams, totals = [root] * width, np.array([0.0] + [-np.inf] * (width - 1))
-    finished: list[tuple[float, Draft]] = []
-    state, parents = None, list(range(width))
+    settings, width = root.settings, root.settings.beams
+    slots = reading.slots_for(model, plan, len(root.opening.ids) + settings.length)
+    # Twice the width, so that enough go on even if the best all finish.
+    count = 2 * width + (_SPARE_CANDIDATES if settings.bans or settings.min_length else 0)
+    program = compiled(_expand, model, min(count, model.config.vocab_size), backend=plan.backend)
+    row_settings = stack_rows([RowSettings.of(settings)] * width)
+    live = [_Beam(root, 0.0, 0)]
+    finished: list[_Beam] = []
+    text = None
 
-    for steps in range(1, settings.length + 1):
-        if state is None or state.memory.lengths[0] == context:
-            state = read_texts(model, backend, Plan(), [beam.all_ids for beam in beams], slots)
-            parents, newest = list(range(width)), tf.gather(state.tokens, state.memory.lengths, batch_dims=1)
+    while live:
+        # The batch keeps its shape: copies of the best beam fill it, and their candidates are not read.
+        rows = live + live[:1] * (width - len(live))
+        if text is None or not reading.room(text, reading.window_size(model, plan))[0]:
+            texts = [beam.draft.all_ids for beam in rows]
+            text = reading.read_texts(model, plan, (), texts, [0] * width, slots).text
+            parents_B = tf.range(width)
         else:
-            newest = tf.constant([beam.token_ids[-1] for beam in beams])
-        state, *best = program(state, numbers, tf.constant(parents), newest)
-        scores_BN, tokens_BN, log_probs_BN = (x.numpy() for x in best)
-        scores_BN = scores_BN + totals[:, None]
+            parents_B = tf.constant([beam.parent for beam in rows])
+        newest_B = tf.constant([beam.draft.all_ids[-1] for beam in rows])
+        allowed_BV = tf.constant(
+            np.stack([Referee(beam.draft).allowed(drawable_tokens(model)) for beam in rows])
+        )
+        text, candidates = program(text, row_settings, allowed_BV, parents_B, newest_B)
 
-        kept: list[tuple[int, float, Draft]] = []
-        for rank, flat in enumerate(np.argsort(-scores_BN, axis=None, kind="stable")):
-            at = divmod(int(flat), scores_BN.shape[1])
-            if len(kept) == width or scores_BN[at] == -np.inf or (rank >= width and steps == settings.length):
-                break
-            child = beams[at[0]].branch()
-            child.add(int(tokens_BN[at]), float(log_probs_BN[at]))
-            if not child.finish_reason:
-                kept.append((at[0], scores_BN[at], child))
-            elif rank < width:
-                finished.append((scores_BN[at] / steps, child))
-        finished = sorted(finished, key=lambda entry: -entry[0])[:width]
+        live, ended = _children(live, tf.nest.map_structure(lambda tensor: tensor.numpy(), candidates), width)
+        finished = sorted(finished + ended, key=lambda beam: -beam.mean)[:width]
         tick(1)
-        if not kept or (len(finished) == width and finished[-1][0] >= kept[0][1] / steps):
+        if live and len(finished) == width and finished[-1].mean >= live[0].mean:
             break
-        kept += [(kept[0][0], -np.inf, kept[0][2])] * (width - len(kept))
-        parents, totals, beams = [k[0] for k in kept], np.array([k[1] for k in kept]), [k[2] for k in kept]
     if not finished:
-        raise ValueError("the model's logits are not finite; its weights are broken")
-    return [draft for _, draft in finished]
+        raise ValueError("no beam could keep to the bans and the minimum length; try more beams, or sample")
+    return [beam.draft for beam in finished]
+
+
+def _children(beams: list[_Beam], candidates: _Candidates, width: int) -> tuple[list[_Beam], list[_Beam]]:
+    """The best `width` that go on, best first, and those among the best `width` of all that have finished."""
+    if np.isnan(candidates.log_probs).any():
+        raise ValueError(NOT_FINITE)
+    totals_BN = candidates.scores[: len(beams)] + np.array([[beam.total] for beam in beams])
+    is_last_step = len(beams[0].draft) + 1 == beams[0].draft.settings.length
+    live: list[_Beam] = []
+    ended: list[_Beam] = []
+    rank = in_doubt = 0
+    for flat_index in np.argsort(-totals_BN, axis=None, kind="stable"):
+        parent, column = divmod(int(flat_index), totals_BN.shape[1])
+        if len(live) == width or totals_BN[parent, column] == -math.inf or (is_last_step and rank >= width):
+            break
+        child = beams[parent].draft.branch()
+        child.add(Token(int(candidates.tokens[parent, column]), float(candidates.log_probs[parent, column])))
+        referee = Referee(child)
+        if referee.objects():
+            continue
+        if not child.finish_reason and referee.firm_tokens() < len(child):
+            # It ends in a banned word, and will most likely die. Such beams must not crowd out the rest.
+            in_doubt += 1
+            if in_doubt > width // 2:
+                continue
+        if not child.finish_reason:
+            live.append(_Beam(child, totals_BN[parent, column], parent))
+        elif rank < width:
+            ended.append(_Beam(child, totals_BN[parent, column], parent))
+        rank += 1
+    return live, ended
 
 
 def _expand(
     model: Transformer,
-    state: State,
-    numbers: Numbers,
+    count: int,
+    text: Text,
+    settings: RowSettings,
+    allowed_BV: tf.Tensor,
     parents_B: tf.Tensor,
     newest_B: tf.Tensor,
-) -> tuple[State, tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Give each beam its parent's memory and its own newest token; return its best next tokens."""
-    state = tf.nest.map_structure(lambda x: tf.gather(x, parents_B), state)
-    last_B = state.memory.lengths
-    at_last_BS = tf.range(state.tokens.shape[1]) == last_B[:, None]
-    state = state._replace(tokens=tf.where(at_last_BS, newest_B[:, None], state.tokens))
-    clean = View(model, Plan(), state, Steering(), numbers).clean
+) -> tuple[Text, _Candidates]:
+    """Give each beam its parent's memory and its own newest token, and find its best `count` next tokens."""
+    text = tf.nest.map_structure(lambda tensor: tf.gather(tensor, parents_B), text)
+    last_B = text.memory.lengths
+    is_last_BS = tf.range(text.slots + 1) == last_B[:, None]
+    text = text._replace(tokens=tf.where(is_last_BS, newest_B[:, None], text.tokens))
+
+    (clean,) = View.of(model, text, settings, tf.ones_like(parents_B, tf.bool)).run([text.memory])
     log_probs_BV = tf.nn.log_softmax(clean.logits)
-    scores_BV = filters.discourage_repeats(log_probs_BV, state.tokens, last_B, numbers)
-    # Twice the width, so that enough go on even if the best all finish.
-    scores_BN, tokens_BN = tf.math.top_k(scores_BV, min(2 * parents_B.shape[0], model.config.vocab_size))
-    state = state._replace(memory=state.memory.append(clean.new))
-    return state, scores_BN, tokens_BN, tf.gather(log_probs_BV, tokens_BN, batch_dims=1)
+    scores_BV = filters.restrict(log_probs_BV, allowed_BV, text.tokens, last_B, settings)
+    scores_BN, tokens_BN = tf.math.top_k(scores_BV, count)
+    candidates = _Candidates(scores_BN, tokens_BN, tf.gather(log_probs_BV, tokens_BN, batch_dims=1))
+    return text._replace(memory=text.memory.append(clean.entry)), candidates

@@ -1,73 +1,145 @@
-"""The host's side of sampling: it calls the compiled loop, hands tokens to drafts, and slides windows."""
+"""The host's side of sampling: it calls the compiled loop, hands tokens to rows, and slides their windows."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from decoding.engine.arguments import Numbers
+from decoding.engine import reading
+from decoding.engine.draft import Token
 from decoding.engine.programs import compiled
-from decoding.engine.state import State, read_texts, row_key, slots_for
-from decoding.engine.token_step import MAX_STEPS, advance
-from decoding.samples import Draft
-from decoding.settings import Settings
-from decoding.steering.binding import Binding
+from decoding.engine.row import Event, Row
+from decoding.engine.row_settings import RowSettings, row_key, stack_rows
+from decoding.engine.state import State
+from decoding.engine.token_step import MAX_STEPS, Given, Progress, advance
 from gpt_keras import Transformer
 
+NOT_FINITE = "the model's logits are not finite; its weights or an attribute's loss are broken"
 
-def write(
-    model: Transformer,
-    binding: Binding,
-    settings: Settings,
-    drafts: Sequence[Draft],
-    rows: int,
-    pause: float,
-) -> Iterator[int]:
-    """Finish `drafts` in one batch of `rows`, yielding the number of steps about every `pause` seconds.
 
-    Each compiled call copies the memory once, so calls are as long as the caller can wait.
+def write(model: Transformer, rows: Sequence[Row], size: int, pause: float) -> Iterator[Event]:
+    """Finish `rows`, which share a plan, in one batch of `size`. Events come about every `pause` seconds.
+
+    Each compiled call copies the memory once, so calls are as long as the reader can wait.
     """
-    plan, steering, _, backend = binding
-    context, numbers = model.config.context, Numbers.of(settings)
-    needed = max(len(draft.prompt_ids) for draft in drafts) + settings.length + plan.horizon
-    slots, program = slots_for(needed, context), compiled(advance, model, plan, backend=backend)
-    spare = rows - len(drafts)  # A last, short batch keeps the compiled shape.
-
-    def read(some: Sequence[Draft]) -> State:
-        seed = tf.constant(settings.seed, tf.uint32)
-        return read_texts(model, backend, plan, [draft.all_ids for draft in some], slots)._replace(
-            key=tf.stack([row_key(seed, draft.number, tf.constant(draft.prompt_ids)) for draft in some]),
-            count=tf.constant([len(draft.token_ids) for draft in some]),
-        )
-
-    state = read([*drafts, *[drafts[0]] * spare])
-    steps, written = (1 if plan.method or pause < 1 else MAX_STEPS // 2), 0
-    while live := [row for row, draft in enumerate(drafts) if not draft.finish_reason]:
-        lengths = state.memory.lengths.numpy()
-        if full := [row for row in live if lengths[row] == context]:
-            index = np.array(full)[:, None]
-            state = tf.nest.map_structure(
-                lambda old, new, index=index: tf.tensor_scatter_nd_update(old, index, new),
-                state,
-                read([drafts[row] for row in full]),
-            )
-            continue
-        done = np.array([row not in live for row in range(rows)])
-        rewound = state.memory._replace(lengths=tf.constant(lengths * ~done))  # A finished row may be full.
-        state = state._replace(memory=rewound, done=tf.constant(done))
-        steps = int(min(steps, MAX_STEPS, settings.length - written, context - lengths[live].max()))
+    batch = _Batch(model, rows, size)
+    # How long a step takes is not known yet, and a steered one can be slow.
+    steps = 1 if batch.plan.methods or pause < 1 else MAX_STEPS // 2
+    while any(row.steps_left for row in rows):
+        batch.slide_full_windows()
         started = time.monotonic()
-        state, drawn = program(state, steering, numbers, tf.constant(steps))
-        columns = [field.numpy()[:steps] for field in tf.nest.flatten(drawn)]
-        for row in live:
-            if not np.isfinite(columns[1][:, row]).all():
-                raise ValueError(
-                    "the model's logits are not finite; its weights or an attribute's loss are broken"
-                )
-            for entry in zip(*(column[:, row].tolist() for column in columns), strict=True):
-                drafts[row].add(*entry)
-        written += steps
-        next_steps = max(1, int(steps * pause / (time.monotonic() - started + 1e-6)))
-        yield steps
-        steps = next_steps
+        taken = batch.advance(steps)
+        seconds_a_step = (time.monotonic() - started + 1e-6) / taken
+        steps = int(np.clip(pause / seconds_a_step, 1, MAX_STEPS))
+        for number, row in enumerate(rows):
+            yield from row.events(number)
+
+
+class _Batch:
+    """The rows, and the state on the device that mirrors their drafts."""
+
+    def __init__(self, model: Transformer, rows: Sequence[Row], size: int) -> None:
+        self.model, self.rows, self.plan = model, rows, rows[0].job.plan
+        # Copies of the first row fill a short batch, so that it keeps a compiled shape. They take no steps.
+        self._filled = [*rows, *[rows[0]] * (size - len(rows))]
+        self._window_size = reading.window_size(model, self.plan)
+        longest = max(len(row.draft.opening.ids) + row.steps_left for row in rows)
+        self._slots = reading.slots_for(model, self.plan, longest)
+        self._program = compiled(advance, model, self.plan, backend=self.plan.backend)
+        self._given = Given(
+            settings=stack_rows([_row_settings(row) for row in self._filled]),
+            inputs=stack_rows([row.job.inputs for row in self._filled]),
+            allowed=tf.constant(np.tile(drawable_tokens(model), (size, 1))),
+        )
+        self._state = self._read(self._filled)
+        # For each row, the state before each token that its referee may still take back, by token count.
+        self._bookmarks: list[dict[int, State]] = [{} for _ in rows]
+
+    def slide_full_windows(self) -> None:
+        room_B = self._room()
+        if full := [number for number, row in enumerate(self.rows) if row.steps_left and not room_B[number]]:
+            self._read_again(full)
+
+    def advance(self, most_steps: int) -> int:
+        """Make one compiled call, and return the number of steps that it took."""
+        watched = [number for number, row in enumerate(self.rows) if row.referee.is_watching()]
+        given = self._given
+        if watched:
+            most_steps = 1  # A referee sees each token before the next is drawn.
+            given = given._replace(allowed=self._allowed(watched))
+            self._leave_bookmarks(watched)
+        steps_B = np.zeros(len(self._filled), np.int32)
+        steps_B[: len(self.rows)] = [min(row.steps_left, most_steps) for row in self.rows]
+        progress = self._program(self._state, given, tf.constant(np.minimum(steps_B, self._room())))
+        self._state = progress.state
+
+        logits_BV = progress.logits.numpy() if watched else None
+        for number, tokens in enumerate(_tokens_of_rows(progress)[: len(self.rows)]):
+            row = self.rows[number]
+            count = len(row.draft)
+            for token in tokens:
+                row.take(token, logits_BV[number] if logits_BV is not None and number in watched else None)
+            if number in watched and len(row.draft) <= count and row.steps_left:
+                self._rewind(number)
+        return int(progress.steps.numpy().max())
+
+    def _room(self) -> np.ndarray:
+        return reading.room(self._state.text, self._window_size).numpy()
+
+    def _allowed(self, watched: list[int]) -> tf.Tensor:
+        allowed_BV = self._given.allowed.numpy()
+        for number in watched:
+            allowed_BV[number] = self.rows[number].referee.allowed(allowed_BV[number])
+        return tf.constant(allowed_BV)
+
+    def _leave_bookmarks(self, watched: list[int]) -> None:
+        bookmark = self._state.bookmark()
+        for number in watched:
+            row = self.rows[number]
+            firm = row.referee.firm_tokens()
+            needed = {count: mark for count, mark in self._bookmarks[number].items() if count >= firm}
+            self._bookmarks[number] = needed | {len(row.draft): bookmark}
+
+    def _rewind(self, number: int) -> None:
+        """Follow a draft that has had tokens taken back."""
+        bookmark = self._bookmarks[number].get(len(self.rows[number].draft))
+        if bookmark is None:  # The window has slid since.
+            self._read_again([number])
+        else:
+            self._state = self._state.rewound(number, bookmark)
+
+    def _read_again(self, numbers: list[int]) -> None:
+        self._state = self._state.with_rows(numbers, self._read([self.rows[number] for number in numbers]))
+        for number in numbers:
+            self._bookmarks[number] = {}
+
+    def _read(self, rows: Sequence[Row]) -> State:
+        inputs = stack_rows([row.job.inputs for row in rows])
+        texts, counts = [row.draft.all_ids for row in rows], [len(row.draft) for row in rows]
+        return reading.read_texts(self.model, self.plan, inputs, texts, counts, self._slots)
+
+
+def drawable_tokens(model: Transformer) -> np.ndarray:
+    """False for the padding of a model whose vocabulary is larger than its tokenizer's."""
+    return np.arange(model.config.vocab_size) < model.tokenizer.vocab_size
+
+
+def _row_settings(row: Row) -> RowSettings:
+    settings, draft = row.job.settings, row.draft
+    key = row_key(tf.constant(settings.seed, tf.uint32), draft.number, tf.constant(draft.opening.ids))
+    return RowSettings.of(settings, key)
+
+
+def _tokens_of_rows(progress: Progress) -> list[list[Token]]:
+    drawn = tf.nest.map_structure(lambda tensor: tensor.numpy(), progress.drawn)
+
+    def token(step: int, row: int) -> Token:
+        log_prob, push = float(drawn.log_prob[step, row]), float(drawn.push[step, row])
+        if not math.isfinite(log_prob + push):
+            raise ValueError(NOT_FINITE)
+        losses = [float(loss_TB[step, row]) for loss_TB in drawn.losses]
+        return Token(int(drawn.token[step, row]), log_prob, push, losses)
+
+    return [[token(step, row) for step in range(steps)] for row, steps in enumerate(progress.steps.numpy())]

@@ -1,9 +1,8 @@
-"""Programs, kept for as long as their model lives."""
+"""Compiled programs, kept while their model lives and they are among the latest used."""
 
-import functools
-import itertools
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,41 +12,70 @@ from gpt_keras import Transformer
 from gpt_keras.backends.active import using
 from gpt_keras.backends.xla import EXACT, Backend
 
-_MAX_PROGRAMS = 16
+MAX_PROGRAMS = 16  # For each model. One for gpt2 takes about 35 MB.
 _lock = threading.Lock()
-_programs: weakref.WeakKeyDictionary[Transformer, Callable[..., Any]] = weakref.WeakKeyDictionary()
+_programs: weakref.WeakKeyDictionary[Transformer, OrderedDict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
 def compiled(
     function: Callable[..., Any], model: Transformer, *static: Hashable, backend: Backend = EXACT
-) -> Any:
-    """`function(model, *static, ...)` as a compiled function of its remaining, tensor arguments."""
-    return _program(model, function, static, None, backend)
+) -> Callable[..., Any]:
+    """`function(model, *static, ...)` as a function of its remaining, tensor arguments: a program a shape."""
+
+    def build() -> Any:
+        return backend.program(_bound(function, model, static, backend), None)
+
+    def run(*tensors: Any) -> Any:
+        shapes = tuple(tuple(tensor.shape) for tensor in tf.nest.flatten(tensors))
+        return _kept(model, (function, static, backend, shapes), build)(*tensors)
+
+    return run
 
 
-def traced(function: Callable[..., Any], model: Transformer, backend: Backend, *inputs: tf.TensorSpec) -> Any:
+def traced(
+    function: Callable[..., Any], model: Transformer, backend: Backend, *inputs: tf.TensorSpec
+) -> Callable[..., Any]:
     """`function(model, ...)` as one graph for every shape, where XLA would spend seconds on each."""
-    return _program(model, function, (), inputs, backend)
+
+    def build() -> Any:
+        eager = _bound(function, model, (), backend)
+        return _EagerAtFirst(eager, backend.program(eager, inputs))
+
+    return _kept(model, (function, backend), build)
 
 
-def _program(model: Transformer, *key: Hashable) -> Any:
-    with _lock:
-        if model not in _programs:
-            # Through a proxy: a program that held its model would keep both alive for ever.
-            build = functools.partial(_build, weakref.proxy(model))
-            _programs[model] = functools.lru_cache(_MAX_PROGRAMS)(build)
-        return _programs[model](*key)
+class _EagerAtFirst:
+    """Tracing a plain graph takes longer than it saves in one call, and most commands make only one."""
+
+    def __init__(self, eager: Callable[..., Any], graph: Callable[..., Any]) -> None:
+        self._eager, self._graph = eager, graph
+        self._called_before = False
+
+    def __call__(self, *tensors: Any) -> Any:
+        function = self._graph if self._called_before else self._eager
+        self._called_before = True
+        return function(*tensors)
 
 
-def _build(
-    model: Any, function: Callable[..., Any], static: tuple, inputs: tuple | None, backend: Backend
-) -> Any:
+def _bound(
+    function: Callable[..., Any], model: Transformer, static: tuple, backend: Backend
+) -> Callable[..., Any]:
+    proxy = weakref.proxy(model)  # A program that held its model would keep both alive for ever.
+
     def run(*tensors: Any) -> Any:
         with using(backend):
-            return function(model, *static, *tensors)
+            return function(proxy, *static, *tensors)
 
-    program, calls = backend.program(run, inputs), itertools.count()
-    if not inputs:
-        return program
-    # Tracing a plain graph takes longer than it saves in one call, and most commands make only one.
-    return lambda *tensors: (program if next(calls) else run)(*tensors)
+    return run
+
+
+def _kept(model: Transformer, key: Hashable, build: Callable[[], Any]) -> Any:
+    """The model's program under `key`. Past the limit, the one that was used longest ago is let go."""
+    with _lock:
+        programs = _programs.setdefault(model, OrderedDict())
+        if key not in programs:
+            programs[key] = build()
+        programs.move_to_end(key)
+        if len(programs) > MAX_PROGRAMS:
+            programs.popitem(last=False)
+        return programs[key]

@@ -1,17 +1,18 @@
 """Generation as one TensorFlow graph, with the host's loop inside it, for a SavedModel."""
 
-import functools
 from pathlib import Path
 
 import tensorflow as tf
 
-from decoding.engine.arguments import Numbers
+from decoding.engine import reading
+from decoding.engine.host_loop import drawable_tokens
+from decoding.engine.job import Job
 from decoding.engine.programs import compiled
-from decoding.engine.state import State, first_state, prefill, row_key, window
-from decoding.engine.token_step import MAX_STEPS, advance
+from decoding.engine.row_settings import RowSettings, row_key, stack_rows
+from decoding.engine.state import State, Text
+from decoding.engine.token_step import MAX_STEPS, Given, advance
 from decoding.settings import MAX_LENGTH, Settings
-from decoding.steering.binding import Binding, Steer, bind
-from gpt_keras import Transformer
+from gpt_keras import Memory, Transformer
 
 _INPUTS = (
     tf.TensorSpec([None], tf.int32, "prompt_ids"),
@@ -20,9 +21,8 @@ _INPUTS = (
 )
 
 
-def write_saved_model(model: Transformer, steer: Steer, folder: Path) -> None:
-    """The tokenizer's file goes beside the graph."""
-    run = functools.partial(_generate, model, bind(model, steer, Settings()))
+def write_saved_model(model: Transformer, job: Job, folder: Path) -> None:
+    """The job's steering is built in. The tokenizer's file goes beside the graph."""
     usual_k, usual_p = Settings().filters
 
     def generate(
@@ -34,10 +34,17 @@ def write_saved_model(model: Transformer, steer: Steer, folder: Path) -> None:
         temperature: tf.Tensor = Settings.temperature,
         strength: tf.Tensor = 1.0,
     ) -> dict[str, tf.Tensor]:
-        numbers = Numbers.of(Settings())._replace(
+        settings = RowSettings.of(job.settings)._replace(
             top_k=top_k, top_p=top_p, temperature=temperature, strength=strength
         )
-        return {"token_ids": run(prompt_ids, seed, length, numbers)}
+        with tf.control_dependencies(_checks(model, prompt_ids, seed, length, settings)):
+            opening = tf.concat([[model.tokenizer.start_id], prompt_ids], 0)
+        given = Given(
+            settings=stack_rows([settings._replace(key=row_key(seed, 0, opening))]),
+            inputs=stack_rows([job.inputs]),
+            allowed=tf.constant(drawable_tokens(model)[None]),
+        )
+        return {"token_ids": _write(model, job, given, opening, length)}
 
     module = tf.Module()
     module.weights = [weight.value for weight in model.weights]
@@ -47,62 +54,60 @@ def write_saved_model(model: Transformer, steer: Steer, folder: Path) -> None:
     model.tokenizer.write(folder)
 
 
-def _generate(
-    model: Transformer,
-    binding: Binding,
-    prompt_ids: tf.Tensor,
-    seed: tf.Tensor,
-    length: tf.Tensor,
-    numbers: Numbers,
-) -> tf.Tensor:
-    """What `loop.write` does, for one row. One memory of the full context serves every length."""
-    context, (plan, steering, *_) = model.config.context, binding
-    with tf.control_dependencies(_checks(model, prompt_ids, seed, length, numbers)):
-        opening = tf.concat([[model.tokenizer.start_id], prompt_ids], 0)
+def _write(model: Transformer, job: Job, given: Given, opening: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    """What `host_loop.write` does, for one row. One memory of the full context serves every length."""
+    window_size = reading.window_size(model, job.plan)
+    program = compiled(advance, model, job.plan)
 
-    def read(written: tf.Tensor) -> State:
-        ids = window(tf.concat([opening, written], 0), context)
-        tokens, memory, hidden_sum = prefill(model, ids[None], tf.size(ids)[None], context)
-        shape = [1, model.config.heads, context, model.config.width // model.config.heads]
-        mem_k, mem_v = tf.nest.map_structure(lambda x: tf.ensure_shape(x, shape), memory[:2])
-        memory = memory._replace(mem_k=mem_k, mem_v=mem_v)
-        hidden_sum = tf.ensure_shape(hidden_sum, [1, model.config.width])
-        state = first_state(plan, tf.ensure_shape(tokens, [1, context + 1]), memory, hidden_sum)
-        return state._replace(key=row_key(seed, 0, opening)[None], count=tf.size(written)[None])
+    def read(ids_BT: tf.Tensor, sizes_B: tf.Tensor) -> Text:
+        return _with_fixed_shapes(model, reading.prefill(model, ids_BT, sizes_B, model.config.context))
 
-    def unfinished(state: State) -> tf.Tensor:
-        return ~state.done[0] & (state.count[0] < length)
+    def unfinished(written: tf.Tensor, ended: tf.Tensor) -> tf.Tensor:
+        return ~ended & (tf.size(written) < length)
 
-    def chunk(state: State, written: tf.Tensor) -> tuple[State, tf.Tensor]:
-        steps = tf.reduce_min([MAX_STEPS, length - state.count[0], context - state.memory.lengths[0]])
-        after, drawn = compiled(advance, model, plan)(state, steering, numbers, steps)
-        kept = after.count[0] - state.count[0] - tf.cast(after.done[0], tf.int32)  # Not the end token.
-        after = tf.nest.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), after, state)
-        return after, tf.concat([written, drawn.token[:kept, 0]], 0)
+    def window_has_room(state: State, written: tf.Tensor, ended: tf.Tensor) -> tf.Tensor:
+        return unfinished(written, ended) & (reading.room(state.text, window_size)[0] > 0)
 
-    def fill_window(_: tf.Tensor, written: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        state, written = tf.while_loop(
-            lambda state, _: unfinished(state) & (state.memory.lengths[0] < context),
-            chunk,
-            (read(written), written),
-        )
-        return unfinished(state), written
+    def one_call(state: State, written: tf.Tensor, ended: tf.Tensor) -> tuple[State, tf.Tensor, tf.Tensor]:
+        wanted = tf.minimum(MAX_STEPS, length - tf.size(written))
+        progress = program(state, given, tf.minimum(wanted, reading.room(state.text, window_size)))
+        kept = progress.state.text.count[0] - state.text.count[0]  # The end token is not counted.
+        state = tf.nest.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), progress.state, state)
+        return state, tf.concat([written, progress.drawn.token[:kept, 0]], 0), kept < progress.steps[0]
 
-    start = (tf.constant(True), tf.zeros([0], tf.int32))
-    return tf.while_loop(
-        lambda more, _: more, fill_window, start, (tf.TensorShape([]), tf.TensorShape([None]))
-    )[1]
+    def fill_window(written: tf.Tensor, ended: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        ids = reading.window(tf.concat([opening, written], 0), window_size)
+        text = read(ids[None], tf.size(ids)[None])._replace(count=tf.size(written)[None])
+        state = reading.start_methods(model, job.plan, given.inputs, text, read)
+        _, written, ended = tf.while_loop(window_has_room, one_call, (state, written, ended))
+        return written, ended
+
+    start = (tf.zeros([0], tf.int32), tf.constant(False))
+    written, _ = tf.while_loop(unfinished, fill_window, start, (tf.TensorShape([None]), tf.TensorShape([])))
+    return written
+
+
+def _with_fixed_shapes(model: Transformer, text: Text) -> Text:
+    """The compiled loop needs shapes that a graph cannot infer from a prompt of any length."""
+    config, rows = model.config, text.memory.lengths.shape[0]
+    like = Text(
+        tokens=tf.zeros([rows, config.context + 1]),
+        memory=Memory.empty(config, rows, config.context),
+        hidden_sum=tf.zeros([rows, config.width]),
+        count=tf.zeros([rows]),
+    )
+    return tf.nest.map_structure(lambda tensor, other: tf.ensure_shape(tensor, other.shape), text, like)
 
 
 def _checks(
-    model: Transformer, prompt_ids: tf.Tensor, seed: tf.Tensor, length: tf.Tensor, numbers: Numbers
+    model: Transformer, prompt_ids: tf.Tensor, seed: tf.Tensor, length: tf.Tensor, settings: RowSettings
 ) -> list[tf.Operation]:
-    size = model.config.vocab_size
+    size = model.tokenizer.vocab_size
     rules = {
         f"prompt_ids must be from 0 to {size - 1:,}": tf.reduce_all((prompt_ids >= 0) & (prompt_ids < size)),
         f"length must be from 1 to {MAX_LENGTH:,}": (length >= 1) & (length <= MAX_LENGTH),
-        "top_p must be in (0, 1]": (numbers.top_p > 0) & (numbers.top_p <= 1),
-        "seed and top_k must be 0 or more": tf.minimum(seed, numbers.top_k) >= 0,
-        "temperature and strength must be 0 or more": (numbers.temperature >= 0) & (numbers.strength >= 0),
+        "top_p must be in (0, 1]": (settings.top_p > 0) & (settings.top_p <= 1),
+        "seed and top_k must be 0 or more": tf.minimum(seed, settings.top_k) >= 0,
+        "temperature and strength must be 0 or more": (settings.temperature >= 0) & (settings.strength >= 0),
     }
     return [tf.debugging.Assert(holds, [message]) for message, holds in rules.items()]

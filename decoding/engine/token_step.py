@@ -1,99 +1,166 @@
-"""One token for every row, and the compiled loop over many. Tensors in, tensors out."""
+"""One token for every row, and the compiled loop over many. Tensors go in and tensors come out."""
 
-from typing import NamedTuple
+import itertools
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from decoding.engine import filters
-from decoding.engine.arguments import Numbers
-from decoding.engine.state import Plan, State, Steering
-from decoding.steering.view import View
-from gpt_keras import Memory, Transformer, ops, randomness
+from decoding.engine.method import Outcome, Plan
+from decoding.engine.row_settings import RowSettings
+from decoding.engine.state import MethodState, State, Text
+from decoding.engine.view import View
+from gpt_keras import Memory, Transformer, randomness
 
 MAX_STEPS = 64
-_PUSH_FADE = 0.9
+
+
+class Given(NamedTuple):
+    """What the host gives each row for one call."""
+
+    settings: RowSettings
+    inputs: tuple[Any, ...]  # For each method of the plan.
+    allowed: tf.Tensor  # [B, V]: the tokens that may be drawn.
 
 
 class Drawn(NamedTuple):
-    """A token for each row, with what the unperturbed model thought of it."""
+    """A token for each row."""
 
     token: tf.Tensor
-    log_prob: tf.Tensor
-    push: tf.Tensor  # How far steering raised the log-probability.
-    losses: tuple[tf.Tensor, ...]  # Each attribute's loss before the token.
+    log_prob: tf.Tensor  # On the clean memory, before the filters.
+    push: tf.Tensor  # How far steering raised that.
+    losses: tuple[tf.Tensor, ...]  # Each ranked goal's loss before the token.
+
+
+class Progress(NamedTuple):
+    """What a call of `advance` has done."""
+
+    state: State
+    steps: tf.Tensor  # How many tokens each row drew.
+    drawn: Drawn  # With time as a further, first axis.
+    logits: tf.Tensor  # The clean logits of the last step.
+
+
+def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
+    """Draw `steps_B` tokens a row, `MAX_STEPS` at most, or fewer for a row that draws the end token."""
+    rows = steps_B.shape[0]
+    zeros_TB = tf.zeros([MAX_STEPS, rows])
+    no_losses = (zeros_TB,) * sum(method.ranked_goals for method in plan.methods)
+    nothing_drawn = Drawn(tf.cast(zeros_TB, tf.int32), zeros_TB, zeros_TB, no_losses)
+    start = Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(given.allowed.shape))
+
+    def one_step(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tuple[Any, Any, Progress]:
+        state, drawn, logits_BV = step(model, plan, so_far.state, given, writing_B)
+        log = tf.nest.map_structure(
+            lambda earlier, new: tf.tensor_scatter_nd_update(earlier, [[time]], [new]), so_far.drawn, drawn
+        )
+        taken_B = so_far.steps + tf.cast(writing_B, tf.int32)
+        writing_B &= (taken_B < steps_B) & ~is_end(model, drawn.token)
+        return time + 1, writing_B, Progress(state, taken_B, log, logits_BV)
+
+    def any_writing(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tf.Tensor:
+        return tf.reduce_any(writing_B)
+
+    _, _, progress = tf.while_loop(any_writing, one_step, (0, steps_B > 0, start))
+    return progress
 
 
 def step(
-    model: Transformer, plan: Plan, state: State, steering: Steering, numbers: Numbers
-) -> tuple[State, Drawn]:
-    view = View(model, plan, state, steering, numbers)
-    clean, logits_BV, last_B = view.clean, view.clean.logits, state.memory.lengths
-    if plan.method:
-        logits_BV, streams, norms = plan.method(view)
+    model: Transformer, plan: Plan, state: State, given: Given, writing_B: tf.Tensor
+) -> tuple[State, Drawn, tf.Tensor]:
+    """The state one token on, that token, and the clean logits that it was drawn after."""
+    text = state.text
+    view = look(model, plan, state, given, writing_B)
+    outcomes = _steer(plan, state, given, view)
+    clean_BV = view.clean.logits
+    steered_BV = add_pushes(clean_BV, [outcome.logits for outcome in outcomes if outcome.logits is not None])
 
-    allowed_BV = filters.discourage_repeats(logits_BV, state.tokens, last_B, numbers)
-    token_B = filters.draw(allowed_BV, randomness.fold_in(state.key, state.count), numbers)
-    log_prob_B = _log_prob(clean.logits, token_B)
-    drawn = Drawn(
-        token=token_B,
-        log_prob=log_prob_B,
-        push=_log_prob(logits_BV, token_B) - log_prob_B if plan.method else tf.zeros_like(log_prob_B),
-        losses=tuple(view.losses(clean, clean.hidden, 0)),
-    )
+    logits_BV = filters.restrict(steered_BV, given.allowed, text.tokens, text.memory.lengths, given.settings)
+    token_B = filters.draw(logits_BV, randomness.fold_in(given.settings.key, text.count), given.settings)
+    log_prob_B = filters.log_prob(clean_BV, token_B)
+    push_B = tf.zeros_like(log_prob_B)
+    if steered_BV is not clean_BV:
+        push_B = filters.log_prob(steered_BV, token_B) - log_prob_B
+    losses = tuple(loss_B for outcome in outcomes for loss_B in outcome.losses)
 
+    goes_on_B = writing_B & ~is_end(model, token_B)
+    methods = [
+        _next_method_state(before, outcome, token_B, goes_on_B)
+        for before, outcome in zip(state.methods, outcomes, strict=True)
+    ]
+    state = State(_next_text(view, token_B, goes_on_B), tuple(methods))
+    return state, Drawn(token_B, log_prob_B, push_B, losses), clean_BV
+
+
+def look(model: Transformer, plan: Plan, state: State, given: Given, writing_B: tf.Tensor) -> View:
+    """The step's one shared pass over the weights: the clean memory, and those that run beside it."""
+    view = View.of(model, state.text, given.settings, writing_B)
+    offered = (method.adjust(inputs, view) for method, inputs in zip(plan.methods, given.inputs, strict=True))
+    if adjustments := [adjustment for adjustment in offered if adjustment is not None]:
+        view = replace(view, adjustment=tf.nest.map_structure(lambda *parts: tf.add_n(parts), *adjustments))
+
+    memories, with_logits, watched = [state.text.memory], [True], []
+    for method, kept in zip(plan.methods, state.methods, strict=True):
+        for memory in kept.memories if method.runs_beside_clean else ():
+            memories.append(memory)
+            with_logits.append(method.reads_logits)
+            if method.takes_gradients:
+                watched.append(memory.mem_v)
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch(watched)
+        clean, *beside = view.run(memories, with_logits)
+    return replace(view, clean=clean, beside=tuple(beside), tape=tape)
+
+
+def is_end(model: Transformer, token_B: tf.Tensor) -> tf.Tensor:
     end_id = model.tokenizer.end_id
-    done_B = state.done | (token_B == (-1 if end_id is None else end_id))
-    if plan.method:
-        pushes = (tf.nn.relu(_log_prob(stream.logits, token_B) - log_prob_B) for stream in streams)
-        state = state._replace(
-            steered=tuple(_append(stream.memory, stream.new, done_B) for stream in streams),
-            norms=state.norms if norms is None else norms,
-            pushed=tuple(_PUSH_FADE * old + new for old, new in zip(state.pushed, pushes, strict=True)),
-        )
-    memory = _append(state.memory, clean.new, done_B)
-    slot_S = tf.range(state.tokens.shape[1])
-    state = state._replace(
-        tokens=tf.where(slot_S == memory.lengths[:, None], token_B[:, None], state.tokens),
+    return token_B == (-1 if end_id is None else end_id)
+
+
+def _steer(plan: Plan, state: State, given: Given, view: View) -> list[Outcome]:
+    """Each method's outcome, from a view that holds only its own share of the passes."""
+    passes, outcomes = iter(view.beside), []
+    for method, inputs, kept in zip(plan.methods, given.inputs, state.methods, strict=True):
+        own = itertools.islice(passes, len(kept.memories) if method.runs_beside_clean else 0)
+        outcomes.append(method.steer(inputs, kept, replace(view, beside=tuple(own))))
+    return outcomes
+
+
+def add_pushes(clean_BV: tf.Tensor, steered: list[tf.Tensor]) -> tf.Tensor:
+    """Logits that differ from the clean ones by the sum of what each of `steered` does."""
+    logits_BV = steered[0] if steered else clean_BV
+    for other_BV in steered[1:]:
+        logits_BV += other_BV - clean_BV
+    return logits_BV
+
+
+def _next_text(view: View, token_B: tf.Tensor, goes_on_B: tf.Tensor) -> Text:
+    text = view.text
+    memory = _append(text.memory, view.clean.entry, goes_on_B)
+    is_next_slot_BS = (tf.range(text.slots + 1) == memory.lengths[:, None]) & goes_on_B[:, None]
+    return Text(
+        tokens=tf.where(is_next_slot_BS, token_B[:, None], text.tokens),
         memory=memory,
-        hidden_sum=state.hidden_sum + clean.hidden,
-        count=state.count + 1,
-        done=done_B,
+        hidden_sum=text.hidden_sum + view.clean.hidden,
+        count=text.count + tf.cast(goes_on_B, tf.int32),
     )
-    return state, drawn
 
 
-def advance(
-    model: Transformer,
-    plan: Plan,
-    state: State,
-    steering: Steering,
-    numbers: Numbers,
-    steps: tf.Tensor,
-) -> tuple[State, Drawn]:
-    """Up to `steps` tokens (MAX_STEPS at most) in one call. What is drawn gains a first axis, time."""
-    zeros_TB = tf.zeros([MAX_STEPS, state.tokens.shape[0]])
-    log = Drawn(tf.cast(zeros_TB, tf.int32), zeros_TB, zeros_TB, (zeros_TB,) * len(plan.losses))
-
-    def body(i: tf.Tensor, state: State, log: Drawn) -> tuple[tf.Tensor, State, Drawn]:
-        state, drawn = step(model, plan, state, steering, numbers)
-        return (
-            i + 1,
-            state,
-            tf.nest.map_structure(lambda a, b: tf.tensor_scatter_nd_update(a, [[i]], [b]), log, drawn),
-        )
-
-    def unfinished(i: tf.Tensor, state: State, _: Drawn) -> tf.Tensor:
-        return (i < steps) & ~tf.reduce_all(state.done)
-
-    return tf.while_loop(unfinished, body, (0, state, log))[1:]
+def _next_method_state(
+    before: MethodState, outcome: Outcome, token_B: tf.Tensor, goes_on_B: tf.Tensor
+) -> MethodState:
+    pairs = zip(outcome.memories, outcome.entries, strict=True)
+    memories = tuple(_append(memory, entry, goes_on_B) for memory, entry in pairs)
+    return MethodState(memories, before.notes if outcome.notes is None else outcome.notes(token_B))
 
 
-def _append(memory: Memory, new: Memory, done_B: tf.Tensor) -> Memory:
-    # A finished row rewinds, so it never overflows. And as the slot depends on the token drawn, XLA knows
-    # that every read of the memory is over, and writes in place where it would otherwise copy.
-    return memory._replace(lengths=tf.where(done_B, 0, memory.lengths)).append(new)
+def _append(memory: Memory, entry: Memory, goes_on_B: tf.Tensor) -> Memory:
+    """A row that does not go on keeps its length, and its entry goes to the last slot, where it is not read.
 
-
-@ops.fused
-def _log_prob(logits_BV: tf.Tensor, token_B: tf.Tensor) -> tf.Tensor:
-    return tf.gather(logits_BV, token_B, batch_dims=1) - tf.reduce_logsumexp(logits_BV, -1)
+    So the slot depends on the token that was drawn. That tells XLA that every read of the memory is over,
+    and it writes in place where it would otherwise copy.
+    """
+    last_slot = memory.mem_k[0].shape[2] - 1
+    written = memory._replace(lengths=tf.where(goes_on_B, memory.lengths, last_slot)).append(entry)
+    return written._replace(lengths=memory.lengths + tf.cast(goes_on_B, tf.int32))

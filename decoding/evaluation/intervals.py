@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decoding.steering.ranking import distinct
+from decoding.engine.ranking import distinct
 
 _Z = 1.96
 

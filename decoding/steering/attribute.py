@@ -1,55 +1,50 @@
-"""What steering aims at: any differentiable loss on the model's next step."""
+"""A goal for PPLM: any differentiable loss on the model's next step."""
 
+import statistics
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import tensorflow as tf
 
-from decoding.settings import check_weight
+from decoding.settings import Settings
+from decoding.steering.budget import Budgeted
+from decoding.steering.goal import Binding, Goal
+from decoding.steering.losses import Loss, LossInputs, RecordLosses, Step
+from decoding.steering.pplm import Knobs, Published
 from gpt_keras import Transformer
 
-Bound = tuple[Callable[..., tf.Tensor], tuple[tf.Tensor, ...]]
 
-
-class Step:
-    """The model's next step for a batch of texts, as a loss sees it.
-
-    log_probs: [batch, vocabulary], of the next token.
-    hidden: [batch, width], the final hidden state at the newest token.
-    mean_hidden: [batch, width], the mean hidden state of the text, with any look-ahead.
-    recent(n): [batch, n], the newest token ids, newest first.
-    """
-
-    def __init__(
-        self,
-        hidden: tf.Tensor,
-        logits: tf.Tensor,
-        mean_hidden: Callable[["Step"], tf.Tensor],
-        recent: Callable[[int], tf.Tensor],
-    ) -> None:
-        self.hidden, self.log_probs, self.recent = hidden, tf.nn.log_softmax(logits), recent
-        self._mean_hidden = mean_hidden
-
-    @cached_property
-    def mean_hidden(self) -> tf.Tensor:
-        return self._mean_hidden(self)  # On demand: a look-ahead costs a pass.
-
-
-class Attribute:
+class Attribute(Goal):
     """Steers so as to lower `loss(step)`, one value a row. A negative weight steers away.
 
     The function is traced once for each model and batch shape, so it must use TensorFlow operations.
     """
 
-    _fluency_weight = 1.0  # In ranking, against `_score`.
+    _fluency_weight = 1.0  # In ranking, how much fluency counts against `_score`.
+    _of_words = False  # As in `Loss`.
 
     def __init__(self, loss: Callable[[Step], tf.Tensor], weight: float = 1.0) -> None:
-        self._loss, self.weight = loss, check_weight(weight)
+        super().__init__(weight)
+        self._loss = Loss(loss, self._of_words)
 
-    def _bind(self, model: Transformer) -> Bound:
-        """A loss and its tensor arguments. Attributes that share the function share a compiled program."""
-        return self._loss, ()
+    def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
+        """Further arguments of the loss, which gets them with a row axis. Changing them compiles nothing."""
+        return ()
 
-    def _score(self, text: str, losses: Sequence[float]) -> float:
-        """How well a finished text has the attribute, given the unsteered loss at each of its steps."""
-        return -sum(losses) / len(losses)
+    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
+        """How well a finished text has the attribute, given the loss before each token and after the last."""
+        return -statistics.fmean(losses)
+
+    @staticmethod
+    def _bind_all(model: Transformer, goals: Sequence["Attribute"], settings: Settings) -> list[Binding]:
+        losses = tuple(goal._loss for goal in goals)
+        inputs = tuple(LossInputs(tf.constant(goal.weight), goal._tensors(model)) for goal in goals)
+        horizon = settings.horizon_length
+        bindings = []
+        if settings.classic_given:
+            method = Published(losses, 1 if horizon is None else horizon)
+            bindings.append(Binding(method, (Knobs.of(settings), inputs)))
+        elif settings.strength != 0:
+            bindings.append(Binding(Budgeted(losses, horizon or 0), inputs))
+        if settings.best_of > 1:
+            bindings.append(Binding(RecordLosses(losses), inputs, ranked=goals))
+        return bindings

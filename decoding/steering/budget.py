@@ -1,123 +1,145 @@
-"""Steering by one knob: a gradient on the memory gives the direction, and a KL budget the distance.
+"""PPLM with one knob: a gradient on the memory gives the direction, and a KL budget gives the distance.
 
 The constants were tuned on gpt2, on prompts outside the evaluation protocol; see docs/steering.md.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import tensorflow as tf
 
-from decoding.steering.topic import bag_loss
-from decoding.steering.view import Pass, Steered, Stream, View, gradient_scale
-from gpt_keras import ops
+from decoding.engine import filters
+from decoding.engine.method import Method, Outcome, Read
+from decoding.engine.state import MethodState, Text
+from decoding.engine.token_step import add_pushes
+from decoding.engine.view import Pass, View
+from decoding.steering.losses import Loss, LossInputs, gradient_scale, step_of
+from decoding.steering.tilting import tilted
+from gpt_keras import Transformer, ops
+from gpt_keras.backends.xla import after
 from gpt_keras.memory import Layers
 
-# The direction.
-_STEP = 0.25  # The norm of a step on one layer's values.
-_FIRST, _EVERY = 3, 3  # A step follows each of the first few tokens, then one token in this many.
-_KEEP = 0.95  # How much of the perturbation outlives a step.
-_LOSS_TEMPERATURE = 3.0  # Losses see flattened logits, so that a whole bag pulls and not its likeliest word.
-_USED_PENALTY = 10.0  # And they hardly see tokens that the text already has.
-# The distance.
-_BUDGET = 1.25  # Nats of KL a token at strength 1, when rested.
-_REST = 0.2  # How fast recent pushes shrink the budget.
-_FULL_GAIN, _MAX_LIFT = 1.5, 100.0  # A step hardly moves a small model: its largest gain is lifted to this.
-_NOISE = 0.3  # A smaller gain in log-probability is ignored.
-_LEVEL = 0.7  # Except for bags, gains level off past this: the largest go to rare, gushing words.
-_MAX_TILT = 5.0
-_SHORTLIST = 256  # Only this many likely tokens can gain.
+# The direction. Only values are perturbed: perturbing the keys too raised perplexity and not control.
+_STEP = 0.25  # The norm of a gradient step on one layer's values.
+_FIRST_STEPS = 3  # A step follows each of this many first tokens,
+_TOKENS_A_STEP = 3  # and then one token in this many.
+_KEEP = 0.95  # The share of the perturbation that outlives a step.
+# A list of words is scored on flattened logits, so that all of it pulls and not just its likeliest word,
+_WORDS_TEMPERATURE = 3.0
+_USED_PENALTY = 10.0  # and with the tokens that the text already has lowered by this much.
+
+# The distance. At strength 1, a token is drawn this many nats of KL divergence from the model's own choice.
+_BUDGET = 1.25
+# After a pushed token the budget shrinks, so that the model can finish its phrase, and then it recovers.
+_REST = 0.2  # The budget is multiplied by exp(-_REST × the sum of the recent pushes).
+_PUSH_FADE = 0.9  # The share of that sum that is left a token later.
 
 
-def groups(losses: Sequence[Callable[..., tf.Tensor]]) -> list[list[int]]:
-    """The losses that share a perturbed memory: the bags, and the rest. In one, a bag would drown a head."""
-    both = ([i for i, loss in enumerate(losses) if (loss is bag_loss) == is_bag] for is_bag in (True, False))
-    return [group for group in both if group]
+@dataclass(frozen=True)
+class Budgeted(Method):
+    """Each group of losses has a perturbed memory and a budget, and the groups' pushes add up.
 
+    Its notes are each group's fading sum of pushes.
+    """
 
-def steer(view: View) -> Steered:
-    """Each stream spends a budget of its own, and their pushes add up."""
-    state, clean_BV, grouped = view.state, view.clean.logits, groups(view.plan.losses)
-    values = [memory.mem_v for memory in state.steered]
-    due = (view.count < _FIRST) | (view.count % _EVERY == 0)
-    values, stepped = tf.cond(due, lambda: (_descend(view, grouped, values), 1.0), lambda: (values, 0.0))
-    # The token waits for the step, so XLA knows that its reads are over too: see `step._append`.
-    clean_BV += 0 * stepped
+    losses: tuple[Loss, ...]
+    horizon: int
 
-    streams = []
-    for i, (group, run) in enumerate(zip(grouped, view.beside, strict=True)):
-        strength = view.strength * tf.reduce_max(tf.abs([view.steering.weights[n] for n in group]))
-        budget_B = _BUDGET * strength * tf.exp(-_REST * state.pushed[i])
-        level = view.plan.losses[group[0]] is not bag_loss
-        logits_BV = spend(clean_BV, run.logits, view.used, budget_B, level)
-        streams.append(Stream(logits_BV, state.steered[i]._replace(mem_v=values[i]), run.new))
-    return Steered(sum((s.logits - clean_BV for s in streams[1:]), streams[0].logits), tuple(streams))
+    runs_beside_clean = True
+    takes_gradients = True
 
+    @property
+    def groups(self) -> list[list[int]]:
+        """The numbers of the losses on words, and of the others. In one memory, a bag would drown a head."""
+        on_words = [number for number, loss in enumerate(self.losses) if loss.of_words]
+        others = [number for number, loss in enumerate(self.losses) if not loss.of_words]
+        return [group for group in (on_words, others) if group]
 
-def _descend(view: View, grouped: list[list[int]], values: list[Layers]) -> list[Layers]:
-    """One normalised step on each stream's values, for the tokens to come, after earlier steps fade."""
-    pulls = [_pull(view, group, run) for group, run in zip(grouped, view.beside, strict=True)]
-    return tf.nest.map_structure(
-        lambda v, clean, g: _stepped(v, clean, tf.ensure_shape(g, v.shape)),
-        values,
-        [view.state.memory.mem_v] * len(values),
-        view.tape.gradient([run.hidden for run in view.beside], values, pulls),
-    )
+    @property
+    def memory_copies(self) -> float:
+        return 3 * len(self.groups) + (self.horizon > 0)
+
+    @property
+    def look_ahead(self) -> int:
+        return self.horizon
+
+    def start(self, model: Transformer, inputs: Sequence[LossInputs], text: Text, read: Read) -> MethodState:
+        memories = tuple(text.copy_of_memory() for _ in self.groups)
+        return MethodState(memories, tuple(tf.zeros(text.count.shape) for _ in self.groups))
+
+    def steer(self, inputs: Sequence[LossInputs], state: MethodState, view: View) -> Outcome:
+        values, stepped = self._step_if_due(inputs, [memory.mem_v for memory in state.memories], view)
+        # The token waits for the step, so that the step's reads are over when the memories are appended to.
+        clean_BV = after(view.clean.logits, stepped)
+
+        steered = []
+        for group, perturbed, pushed_B in zip(self.groups, view.beside, state.notes, strict=True):
+            largest_weight_B = tf.reduce_max([tf.abs(inputs[number].weight) for number in group], 0)
+            budget_B = _BUDGET * (view.strength * largest_weight_B) * tf.exp(-_REST * pushed_B)
+            # A head's largest gains go to rare, gushing words, so gains level off unless words are wanted.
+            level_off = not self.losses[group[0]].of_words
+            steered.append(tilted(clean_BV, perturbed.logits, view.used, budget_B, level_off))
+
+        def faded_pushes(token_B: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            unsteered_B = filters.log_prob(view.clean.logits, token_B)
+            pushes = [tf.nn.relu(filters.log_prob(logits_BV, token_B) - unsteered_B) for logits_BV in steered]
+            return tuple(_PUSH_FADE * old + new for old, new in zip(state.notes, pushes, strict=True))
+
+        return Outcome(
+            logits=add_pushes(clean_BV, steered),
+            memories=tuple(m._replace(mem_v=mem_v) for m, mem_v in zip(state.memories, values, strict=True)),
+            entries=tuple(perturbed.entry for perturbed in view.beside),
+            notes=faded_pushes,
+        )
+
+    def _step_if_due(
+        self, inputs: Sequence[LossInputs], values: list[Layers], view: View
+    ) -> tuple[list[Layers], tf.Tensor]:
+        """Each group's values for the tokens to come, and a number that is ready when they are."""
+        count_B = view.text.count
+        due_B = view.writing & ((count_B < _FIRST_STEPS) | (count_B % _TOKENS_A_STEP == 0))
+
+        def step() -> tuple[list[Layers], float]:
+            pairs = zip(self.groups, view.beside, strict=True)
+            pulls = [self._pull(inputs, group, perturbed, view) for group, perturbed in pairs]
+            gradients = view.tape.gradient([perturbed.hidden for perturbed in view.beside], values, pulls)
+            clean_values = [view.text.memory.mem_v] * len(values)
+
+            def descend(old: tf.Tensor, clean: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
+                return _descend(old, clean, tf.ensure_shape(gradient, old.shape), due_B)
+
+            return tf.nest.map_structure(descend, values, clean_values, gradients), 1.0
+
+        return tf.cond(tf.reduce_any(due_B), step, lambda: (values, 0.0))
+
+    def _pull(self, inputs: Sequence[LossInputs], group: list[int], perturbed: Pass, view: View) -> tf.Tensor:
+        """The group's gradient at the final hidden state. Scaled alike, attributes count by their weights."""
+        hidden_BD, logits_BV = perturbed.hidden, perturbed.logits
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch([hidden_BD, logits_BV])
+            seen_BV = logits_BV
+            if self.losses[group[0]].of_words:
+                seen_BV = logits_BV / _WORDS_TEMPERATURE - _USED_PENALTY * tf.cast(view.used, tf.float32)
+            step = step_of(view, hidden_BD, seen_BV, self.horizon)
+            losses = [self.losses[number](step, inputs[number]) for number in group]
+
+        pull_BD = tf.zeros_like(hidden_BD)
+        for number, loss_B in zip(group, losses, strict=True):
+            direct_BD, through_logits_BV = tape.gradient(loss_B, [hidden_BD, logits_BV])
+            gradient_BD = tf.zeros_like(hidden_BD) if direct_BD is None else direct_BD
+            if through_logits_BV is not None:
+                gradient_BD += view.model.hidden_gradient(tf.convert_to_tensor(through_logits_BV))
+            pull_BD += inputs[number].weight[:, None] * _unit(gradient_BD)
+        return pull_BD * gradient_scale(view.model)
 
 
 @ops.fused
-def _stepped(values: tf.Tensor, clean: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
-    return clean + _KEEP * (values - clean) - _STEP * _unit(gradient)
-
-
-def _pull(view: View, group: list[int], run: Pass) -> tf.Tensor:
-    """The gradient at the final hidden state. Scaled alike, the attributes count by their weights."""
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-        tape.watch([run.hidden, run.logits])
-        logits_BV = run.logits / _LOSS_TEMPERATURE - _USED_PENALTY * tf.cast(view.used, tf.float32)
-        losses = view.losses(run._replace(logits=logits_BV), run.hidden, view.plan.horizon, group)
-    pull_BD = tf.zeros_like(run.hidden)
-    for i, loss_B in zip(group, losses, strict=True):
-        grad_BD, grad_BV = tape.gradient(loss_B, [run.hidden, run.logits])
-        grad_BD = tf.zeros_like(run.hidden) if grad_BD is None else grad_BD
-        if grad_BV is not None:
-            grad_BD += view.model.expected_embedding(tf.convert_to_tensor(grad_BV))
-        pull_BD += view.steering.weights[i] * _unit(grad_BD)
-    return pull_BD * gradient_scale(view.model)
+def _descend(values: tf.Tensor, clean: tf.Tensor, gradient: tf.Tensor, due_B: tf.Tensor) -> tf.Tensor:
+    """One layer's values after earlier steps have faded and a normalised step is taken, in the rows due."""
+    stepped = clean + _KEEP * (values - clean) - _STEP * _unit(gradient)
+    return tf.where(due_B[:, None, None, None], stepped, values)
 
 
 def _unit(x: tf.Tensor) -> tf.Tensor:
     """Each row scaled to a norm of 1, or left at 0."""
     return tf.math.l2_normalize(x, list(range(1, x.shape.rank)), 1e-30)
-
-
-@ops.fused
-def spend(
-    clean_BV: tf.Tensor, steered_BV: tf.Tensor, used_BV: tf.Tensor, budget_B: tf.Tensor, level: bool
-) -> tf.Tensor:
-    """Logits of q ∝ p · exp(t · direction), with the t at which KL(q ‖ p) meets the budget."""
-    log_p_BV, log_steered_BV = tf.nn.log_softmax(clean_BV), tf.nn.log_softmax(steered_BV)
-    best_BN, tokens_BN = tf.math.top_k(
-        tf.maximum(log_p_BV, log_steered_BV), min(_SHORTLIST, clean_BV.shape[-1])
-    )
-    gain_BV = log_steered_BV - log_p_BV
-    gain_BV /= tf.clip_by_value(tf.reduce_max(gain_BV, -1, keepdims=True) / _FULL_GAIN, 1 / _MAX_LIFT, 1.0)
-    gain_BV = tf.nn.relu(gain_BV - _NOISE)
-    gain_BV = tf.tanh(gain_BV / _LEVEL) if level else gain_BV
-    gain_BV = tf.where(used_BV | (log_steered_BV < best_BN[:, -1:]), 0.0, gain_BV)
-
-    # Gains favour rare tokens, which would only heat the text: take out their regression on log p.
-    p_BV = tf.exp(log_p_BV)
-    centred_BV = log_p_BV - tf.reduce_sum(p_BV * log_p_BV, -1, keepdims=True)
-    covariance_B, variance_B = (tf.reduce_sum(p_BV * centred_BV * x, -1) for x in (gain_BV, centred_BV))
-    direction_BV = gain_BV - tf.minimum(covariance_B / (variance_B + 1e-3), 0.0)[:, None] * centred_BV
-
-    # The KL on the shortlist, at a ladder of tilts T; t is interpolated between two rungs.
-    log_p_B1N = tf.nn.log_softmax(tf.gather(log_p_BV, tokens_BN, batch_dims=1))[:, None]
-    tilts_T = _MAX_TILT * tf.linspace(0.0, 1.0, 33) ** 2
-    log_q_BTN = tf.nn.log_softmax(
-        log_p_B1N + tilts_T[:, None] * tf.gather(direction_BV, tokens_BN, batch_dims=1)[:, None]
-    )
-    kl_BT = tf.nn.relu(ops.kl(log_q_BTN, log_p_B1N))
-    climbed_BT = (budget_B[:, None] - kl_BT[:, :-1]) / tf.maximum(kl_BT[:, 1:] - kl_BT[:, :-1], 1e-9)
-    tilt_B = tf.reduce_sum(tf.clip_by_value(climbed_BT, 0, 1) * (tilts_T[1:] - tilts_T[:-1]), -1)
-    return clean_BV + tilt_B[:, None] * direction_BV

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from decoding.steering.attribute import Attribute, Bound, Step
-from decoding.steering.shipped import Versions
+from decoding.steering.attribute import Attribute
+from decoding.steering.losses import Step
+from decoding.steering.shipped import AdapterFiles
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
 from gpt_keras_common.text import class_name
@@ -20,23 +21,28 @@ class Classifier(Attribute):
 
     def __init__(self, head: str | os.PathLike[str], label: str | int, weight: float = 1.0) -> None:
         super().__init__(head_loss, weight)  # type: ignore[arg-type]
-        self._versions = Versions(Head, "heads", head)
-        classes, name = self._versions.all[0].classes, class_name(str(label))
-        if name not in classes and not (name.isdecimal() and int(name) < len(classes)):
+        self._files = AdapterFiles(Head, "heads", head)
+        classes, name = self._files.adapters[0].classes, class_name(str(label))
+        if name in classes:
+            self.label = name
+        elif name.isdecimal() and int(name) < len(classes):
+            self.label = classes[int(name)]
+        else:
             listed = ", ".join(f"{number} {known}" for number, known in enumerate(classes))
-            raise ValueError(f"{self._versions.what} has no class {label!r}; its classes are {listed}")
-        self.label = name if name in classes else classes[int(name)]
+            raise ValueError(f"{self._files.what} has no class {label!r}; its classes are {listed}")
 
-    def _bind(self, model: Transformer) -> Bound:
-        head = self._versions.pick(model)
+    def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
+        head = self._files.for_model(model)
         target_C = tf.one_hot(head.classes.index(self.label), len(head.classes))
-        return head_loss, (tf.convert_to_tensor(head.kernel), tf.convert_to_tensor(head.bias), target_C)
+        return tf.convert_to_tensor(head.kernel), tf.convert_to_tensor(head.bias), target_C
 
-    def _score(self, text: str, losses: Sequence[float]) -> float:
+    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
         """The head's log-odds for the whole text. A log-probability levels off, so fluency would decide."""
-        loss = max(losses[-1], 1e-6)
-        return -loss - math.log(-math.expm1(-loss))
+        log_for = -max(final_loss, 1e-6)
+        log_against = math.log(-math.expm1(log_for))
+        return log_for - log_against
 
 
-def head_loss(step: Step, kernel_DC: tf.Tensor, bias_C: tf.Tensor, target_C: tf.Tensor) -> tf.Tensor:
-    return -tf.reduce_sum(tf.nn.log_softmax(step.mean_hidden @ kernel_DC + bias_C) * target_C, -1)
+def head_loss(step: Step, kernel_BDC: tf.Tensor, bias_BC: tf.Tensor, target_BC: tf.Tensor) -> tf.Tensor:
+    logits_BC = tf.reduce_sum(step.mean_hidden[..., None] * kernel_BDC, 1) + bias_BC
+    return -tf.reduce_sum(tf.nn.log_softmax(logits_BC) * target_BC, -1)

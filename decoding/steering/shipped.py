@@ -12,28 +12,25 @@ _HERE = Path(__file__).parent / "assets"
 A = TypeVar("A", bound=Adapter)
 
 
-class Versions(Generic[A]):
-    """A user's file, or every version of a shipped name."""
+class AdapterFiles(Generic[A]):
+    """What a name stands for: the user's one file, or the shipped file for each model."""
 
     def __init__(self, kind: type[A], folder: str, name_or_path: str | os.PathLike[str]) -> None:
-        name, what = os.fspath(name_or_path), KINDS[kind.__name__]
-        files = sorted((_HERE / folder).glob("*.keras"))
-        paths = (
-            [Path(name)]
-            if Path(name).is_file()
-            else [f for f in files if f.name.split(".")[0] == name.lower()]
-        )
+        name, noun = os.fspath(name_or_path), KINDS[kind.__name__]
+        shipped: dict[str, list[Path]] = {}
+        for file in sorted((_HERE / folder).glob("*.keras")):
+            shipped.setdefault(file.name.split(".")[0], []).append(file)
+        paths = [Path(name)] if Path(name).is_file() else shipped.get(name.lower())
         if not paths:
-            names = ", ".join(dict.fromkeys(file.name.split(".")[0] for file in files))
-            raise ValueError(f"unknown {what} {name!r}: not a file, nor one of {names}")
-        self.what = f"the {what} {name}"
-        self.all = sorted((kind.read(path) for path in paths), key=lambda adapter: adapter.origin.name)
+            raise ValueError(f"unknown {noun} {name!r}: not a file, nor one of {', '.join(shipped)}")
+        self.what = f"the {noun} {name}"
+        self.adapters = sorted((kind.read(path) for path in paths), key=lambda adapter: adapter.origin.name)
 
-    def pick(self, model: Transformer) -> A:
-        """The version made for this model's base; any other is refused."""
-        for adapter in self.all:
-            if adapter.origin.fingerprint == model.origin.fingerprint or len(self.all) == 1:
+    def for_model(self, model: Transformer) -> A:
+        """The one that was made for this model's base. Any other is refused."""
+        for adapter in self.adapters:
+            if adapter.origin.fingerprint == model.origin.fingerprint or len(self.adapters) == 1:
                 adapter.check(self.what, model)
                 return adapter
-        names = ", ".join(adapter.origin.name for adapter in self.all)
+        names = ", ".join(adapter.origin.name for adapter in self.adapters)
         raise ValueError(f"{self.what} was made for {names}, not for {model.origin.name}; train one for it")

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from decoding.steering.attribute import Attribute, Bound, Step
+from decoding.steering.attribute import Attribute
 from decoding.steering.bags import bag_pattern, clean_bag, read_bag
+from decoding.steering.losses import Step
 from gpt_keras import Transformer, identity
 
 _MAX_PIECES = 8  # A longer entry steers by this many of its tokens.
@@ -20,29 +21,31 @@ class Topic(Attribute):
     """`words` is the name of a shipped bag, the path of a file, or a list of words and phrases."""
 
     _fluency_weight = 2.0
+    _of_words = True
 
     def __init__(self, words: str | os.PathLike[str] | Iterable[str], weight: float = 1.0) -> None:
         super().__init__(bag_loss, weight)  # type: ignore[arg-type]
         self.words = read_bag(words) if isinstance(words, str | os.PathLike) else clean_bag(words, "the bag")
         self._pattern = bag_pattern(self.words)
-        self._tables: tuple[object, tuple[tf.Tensor, ...]] = (None, ())
+        self._tables: tuple[str, tuple[tf.Tensor, ...]] = ("", ())  # With the digest of their model.
 
-    def _bind(self, model: Transformer) -> Bound:
-        key, cached = identity.digest(model), self._tables
-        if cached[0] != key:
-            self._tables = cached = (key, _tables(model, self.words))
-        return bag_loss, cached[1]
+    def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
+        made_for, tables = self._tables
+        if (digest := identity.digest(model)) != made_for:
+            tables = _tables(model, self.words)
+            self._tables = digest, tables
+        return tables
 
-    def _score(self, text: str, losses: Sequence[float]) -> float:
+    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
         """Distinct entries used, with diminishing returns, and how much the model expected the bag."""
         used = {word.lower() for word in self._pattern.findall(text)}
-        return math.log1p(len(used)) + super()._score(text, losses)
+        return math.log1p(len(used)) + super()._score(text, losses, final_loss)
 
 
-def bag_loss(step: Step, next_N: tf.Tensor, after_NM: tf.Tensor, log_share_N: tf.Tensor) -> tf.Tensor:
-    """Row n of the tables: token `next` carries an entry on, when the text ends with `after` (-1 is any)."""
-    applies_BN = tf.reduce_all((after_NM < 0) | (after_NM == step.recent(_MAX_PIECES - 1)[:, None]), -1)
-    log_probs_BN = tf.gather(step.log_probs, next_N, axis=1) + log_share_N
+def bag_loss(step: Step, next_BN: tf.Tensor, after_BNM: tf.Tensor, log_share_BN: tf.Tensor) -> tf.Tensor:
+    """Line n of the tables: token `next` carries an entry on, when the text ends with `after` (-1 is any)."""
+    applies_BN = tf.reduce_all((after_BNM < 0) | (after_BNM == step.recent(_MAX_PIECES - 1)[:, None]), -1)
+    log_probs_BN = tf.gather(step.log_probs, next_BN, batch_dims=1) + log_share_BN
     return -tf.reduce_logsumexp(tf.where(applies_BN, log_probs_BN, _NEVER), -1)
 
 

@@ -1,55 +1,28 @@
-"""The flags that commands share, and the objects they stand for."""
+"""The flags that the decoding commands share, and the settings that they stand for."""
 
 import argparse
-from collections.abc import Sequence
+import os
+import re
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from decoding.settings import CLASSIC, Settings, check_weight
+from decoding.settings import CLASSIC, Settings
+from decoding.terminal.goal_flags import add_goals, check_goals, steers
 from gpt_keras_common.commands import Parser, load_tensorflow, silenced
 
-if TYPE_CHECKING:
-    from decoding import Attribute, Control
-
-_MAX_PROMPT_FILE_BYTES = 50 * 2**20
-
-
-def add_attributes(parser: Parser, controls: bool = True) -> Any:
-    """Returns their group of flags."""
-    group = parser.add_argument_group("steering", "A negative weight steers away.")
-    add = group.add_argument
-    add(
-        "-B",
-        "--bag_of_words",
-        action="append",
-        default=[],
-        metavar="BAG[:WEIGHT]",
-        help="a topic or a file; repeat, or join with ;",
-    )
-    add(
-        "-D",
-        "--discrim",
-        action="append",
-        default=[],
-        metavar="HEAD[:WEIGHT]",
-        help="sentiment, clickbait or a head's file",
-    )
-    add(
-        "--class_label",
-        action="append",
-        default=[],
-        metavar="CLASS",
-        help="by name or number, one for each -D",
-    )
-    parser.set_defaults(control=[])
-    if controls:
-        about = "positive, negative, space or a file from training.control"
-        add("--control", action="append", metavar="CONTROL[:WEIGHT]", help=about)
-    return group
+_FILE_NAME = re.compile(r".+\.(txt|text|csv|tsv|json|jsonl|xlsx|lst|list)", re.IGNORECASE)
 
 
 def add_shared(parser: Parser) -> None:
+    _add_general(parser)
+    _add_decoders(parser)
+    _add_guarantees(parser)
+    _add_steering(parser)
+    _add_classic_knobs(parser)
+
+
+def _add_general(parser: Parser) -> None:
     add = parser.add_argument
     parser.add_model()
     add("--precision", choices=("float32", "mixed_bfloat16", "mixed_float16"), help="default: float32")
@@ -62,8 +35,11 @@ def add_shared(parser: Parser) -> None:
         help=f"rows decoded at once; changes no text (default: {Settings.batch_size})",
     )
     add("--seed", type=int, help="makes the run repeatable")
+    add("--finish_word", action="store_true", default=None, help="complete a word that the prompt cuts short")
 
-    decoders = parser.add_argument_group("decoders", "With neither filter given, top_p is 0.9.")
+
+def _add_decoders(parser: Parser) -> None:
+    decoders = parser.add_argument_group("decoders", "With no filter given, top_p is 0.9.")
     either = decoders.add_mutually_exclusive_group()
     either.add_argument("--sample", action="store_true", help="draw tokens at random (the default)")
     either.add_argument("--greedy", action="store_true", default=None, help="always take the likeliest token")
@@ -72,6 +48,7 @@ def add_shared(parser: Parser) -> None:
     add("--temperature", type=float, help="below 1 is safer, above 1 wilder")
     add("--top_k", type=int, help="keep the k likeliest tokens; 0 keeps all")
     add("--top_p", type=float, help="keep the likeliest tokens up to this mass; 1 keeps all")
+    add("--min_p", type=float, help="keep the tokens that are at least this share as likely as the best")
     add("--repetition_penalty", type=float, help="above 1 discourages tokens already used")
     add("--no_repeat_ngram", type=int, metavar="N", help="never repeat a run of N tokens")
     add(
@@ -83,12 +60,35 @@ def add_shared(parser: Parser) -> None:
         help=r"end at this; \n is a newline",
     )
 
-    add = add_attributes(parser).add_argument
+
+def _add_guarantees(parser: Parser) -> None:
+    add = parser.add_argument_group("guarantees").add_argument
+    phrases: dict[str, Any] = {
+        "nargs": "+",
+        "action": "extend",
+        "type": phrase_or_file,
+        "metavar": "PHRASE|FILE",
+    }
+    add("--require", **phrases, help="each appears whole")
+    add("--ban", **phrases, help="none appears, in any letter case")
+    add("--min_length", type=int, help="new tokens at least")
+    add(
+        "--whole_sentences",
+        action="store_true",
+        default=None,
+        help="stop at a sentence's end, within --length",
+    )
+
+
+def _add_steering(parser: Parser) -> None:
+    add = add_goals(parser).add_argument
     add("--strength", type=float, help="0 is unsteered (default: 1)")
     add("--best_of", type=int, metavar="N", help="draw N for each sample and keep the best")
     add("--grad_length", type=int, help="steer this many tokens only")
     add("--horizon_length", type=int, help="a head's look-ahead (default: 1 with a classic knob, else 0)")
 
+
+def _add_classic_knobs(parser: Parser) -> None:
     about = "Any of these selects the published algorithm, with top_k 10 unless a filter is given."
     add = parser.add_argument_group("classic knobs", about).add_argument
     for name, meaning in {
@@ -107,22 +107,21 @@ def add_shared(parser: Parser) -> None:
 
 
 def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
-    """The settings that were given, checked."""
+    """The settings that were given, checked, with files of phrases read."""
     given = {f.name: getattr(args, f.name) for f in fields(Settings) if getattr(args, f.name) is not None}
     try:
         settings = Settings(**given)
     except ValueError as error:
         parser.error(str(error))
-    check_attributes(parser, args)
-    idle = [
-        *settings.classic_given,
-        *(name for name in ("strength", "grad_length", "horizon_length") if name in given),
-    ]
-    if idle and not (steers(args) or getattr(args, "interactive", False)):
-        parser.error(f"--{idle[0]} needs something to steer toward: give -B, -D or --control")
-    if settings.classic_given and args.control and not (args.bag_of_words or args.discrim):
-        parser.error(f"--{settings.classic_given[0]} is for -B and -D; a control takes --strength")
-    return given
+    check_goals(parser, args)
+    knobs = [name for name in (*CLASSIC, "strength", "grad_length", "horizon_length") if name in given]
+    if knobs and not (steers(args) or getattr(args, "interactive", False)):
+        parser.error(
+            f"--{knobs[0]} needs something to steer toward: give -B, -D or --control, --about or --tone"
+        )
+    if settings.classic_given and steers(args) and not (args.bag_of_words or args.discrim):
+        parser.error(f"--{settings.classic_given[0]} is for -B and -D; other steering takes --strength")
+    return {name: getattr(settings, name) for name in given}
 
 
 def load_runtimes(args: argparse.Namespace) -> None:
@@ -135,57 +134,13 @@ def load_runtimes(args: argparse.Namespace) -> None:
             litert.start()
 
 
-def steers(args: argparse.Namespace) -> bool:
-    return bool(args.bag_of_words or args.discrim or args.control)
-
-
-def check_attributes(parser: Parser, args: argparse.Namespace) -> None:
-    if len(args.discrim) != len(args.class_label):
-        parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
-
-
-def weighted_names(given: Sequence[str]) -> list[tuple[str, float]]:
-    """From flags such as "space;military:-0.5"."""
-    named: list[tuple[str, float]] = []
-    for flag in given:
-        parts = [flag] if Path(flag).is_file() else [part.strip() for part in flag.split(";") if part.strip()]
-        named += map(_weighted, parts or [flag])
-    return named
-
-
-def attributes(args: argparse.Namespace) -> "list[Attribute]":
-    """The bags, then the heads."""
-    from decoding import Classifier, Topic
-
-    heads = zip(map(_weighted, args.discrim), args.class_label, strict=True)
-    return [
-        *(Topic(*bag) for bag in weighted_names(args.bag_of_words)),
-        *(Classifier(name, label, weight) for (name, weight), label in heads),
-    ]
-
-
-def steering(args: argparse.Namespace) -> "list[Attribute | Control]":
-    from decoding import Control
-
-    return [*attributes(args), *(Control(*named) for named in weighted_names(args.control))]
-
-
-def read_prompts(path: str) -> list[str]:
-    from gpt_keras_common.text import read_text
-
-    prompts = [line.strip() for line in read_text(path, _MAX_PROMPT_FILE_BYTES).split("\n") if line.strip()]
-    if not prompts:
-        raise ValueError(f"{path} holds no text")
-    return prompts
-
-
-def _weighted(text: str) -> tuple[str, float]:
-    name, _, suffix = text.rpartition(":")
-    try:
-        weight = float(suffix)
-    except ValueError:
-        return text, 1.0
-    return (name, check_weight(weight)) if name and not Path(text).is_file() else (text, 1.0)
+def phrase_or_file(text: str) -> str | Path:
+    """A plain word stays a word even if a file has its name. A missing list must not pass for a phrase."""
+    path = Path(os.path.expanduser(text))
+    has_folder_or_suffix = path.name != text or bool(path.suffix)
+    if _FILE_NAME.fullmatch(text) or (has_folder_or_suffix and os.path.isfile(path)):
+        return path
+    return text
 
 
 def unescape(text: str) -> str:

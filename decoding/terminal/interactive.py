@@ -1,28 +1,28 @@
 """Writing a story with the model, a passage at a time."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from decoding.api import stream_text
+import decoding
 from decoding.settings import Settings
-from decoding.steering.attribute import Attribute
-from decoding.steering.classifier import Classifier
-from decoding.steering.control import Control
-from decoding.steering.topic import Topic
-from decoding.terminal import display, flags
+from decoding.steering import bags
+from decoding.steering.goal import Goal
+from decoding.terminal import display, flags, goal_flags
 from gpt_keras import Transformer
 from gpt_keras_common.commands import notice, one_line
 from gpt_keras_common.files import atomic_write, check_new
 
 _HELP = r"""Type (\n is a new line), or just press Enter, and the model goes on. Ctrl-C stops it.
-  /topic NAME|FILE|off                 /undo    take back the last passage
-  /sentiment positive|negative|off     /retry   write it again
-  /strength NUMBER                     /show    the story so far
-  /save FILE                           /quit"""
+  /topic WORDS|BAG|FILE|off            /undo    take back the last passage
+  /tone WORDS|off                      /retry   write it again
+  /sentiment positive|negative|off     /show    the story so far
+  /strength NUMBER                     /save FILE
+  /quit"""
 
 
 @dataclass
@@ -31,15 +31,16 @@ class _Passage:
     typed: bool
 
 
-class Desk:
+class StorySession:
     """Holds the story and the steering, and obeys the writer's lines."""
 
     def __init__(
-        self, model: Transformer, opening: str, steer: Sequence[Attribute | Control], options: dict[str, Any]
+        self, model: Transformer, opening: str, steer: Sequence[Goal], options: dict[str, Any]
     ) -> None:
         self._model, self._steer, self._options = model, list(steer), dict(options)
         self._passages = [_Passage(opening, typed=True)] if opening else []
         self._saved_to: Path | None = None
+        self._sentiment_goals: list[Goal] = [goal for goal in steer if isinstance(goal, decoding.Classifier)]
 
     def run(self) -> None:
         with contextlib.suppress(ImportError):  # Line editing, where the platform has it.
@@ -71,6 +72,7 @@ class Desk:
         name, value = name.lower(), value.strip()
         takes_value = {
             "topic": self._topic,
+            "tone": self._tone,
             "sentiment": self._sentiment,
             "strength": self._strength,
             "save": self._save,
@@ -91,7 +93,7 @@ class Desk:
         if typed:
             joined = not self._story or self._story[-1].isspace() or typed[0] in " \n.,;:!?"
             self._passages.append(_Passage(typed if joined else f" {typed}", typed=True))
-        pieces = stream_text(self._model, self._story, steer=self._steer, **self._options)
+        pieces = decoding.stream_text(self._model, self._story, steer=self._steer, **self._options)
         self._options["seed"] = (self._options["seed"] + 1) % 2**32  # So that a retry differs.
         self._passages.append(_Passage("", typed=False))
         for piece in pieces:
@@ -114,16 +116,40 @@ class Desk:
         self._go_on("")
 
     def _topic(self, value: str) -> None:
-        named = [] if value.lower() == "off" else flags.weighted_names([value])
-        self._replace(Topic, [Topic(*bag) for bag in named])
+        """The names of shipped bags and of files are bags, and any other words are a description."""
+        named = goal_flags.weighted_names([value])
+        new: list[Goal]
+        if value.lower() == "off":
+            new = []
+        elif all(name.lower() in bags.shipped() or os.path.isfile(name) for name, _ in named):
+            new = [decoding.Topic(name, weight) for name, weight in named]
+        else:
+            new = [decoding.About(*goal_flags.weighted_description(value))]
+        self._replace(
+            [goal for goal in self._steer if isinstance(goal, decoding.Topic | decoding.About)], new
+        )
+
+    def _tone(self, value: str) -> None:
+        new = [] if value.lower() == "off" else [decoding.Tone(*goal_flags.weighted_description(value))]
+        tones = [goal for goal in self._steer if isinstance(goal, decoding.Tone)]
+        self._replace([goal for goal in tones if goal not in self._sentiment_goals], new)
 
     def _sentiment(self, value: str) -> None:
-        label = f"very_{value}" if value.lower() in ("positive", "negative") else value
-        self._replace(Classifier, [] if value.lower() == "off" else [Classifier("sentiment", label)])
+        """Positive and negative are tones, which every model has. Other classes need the shipped head."""
+        new: list[Goal]
+        if value.lower() == "off":
+            new = []
+        elif value.lower() in ("positive", "negative"):
+            new = [decoding.Tone(value.lower())]
+        else:
+            new = [decoding.Classifier("sentiment", value)]
+        self._replace(self._sentiment_goals, new)
+        self._sentiment_goals = new
 
-    def _replace(self, kind: type, new: Sequence[Attribute | Control]) -> None:
-        steer = [*(item for item in self._steer if not isinstance(item, kind)), *new]
-        stream_text(self._model, steer=steer, **self._options)  # It refuses now what would fail later.
+    def _replace(self, old: Sequence[Goal], new: Sequence[Goal]) -> None:
+        steer = [*(goal for goal in self._steer if goal not in old), *new]
+        # A stream writes only when it is read. Making one refuses now what would fail later.
+        decoding.stream_text(self._model, steer=steer, **self._options)
         self._steer = steer
 
     def _strength(self, value: str) -> None:

@@ -10,16 +10,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from decoding import Topic, generate_samples, generate_text, stream_text
-from decoding.engine.programs import compiled
-from decoding.engine.state import Plan
-from decoding.engine.token_step import advance
-from decoding.samples import Draft
+from decoding.engine.draft import Draft, Opening, Token
 from decoding.settings import Settings
 
 PROMPTS = [
     "The potato",
     "",
-    "It was a wonderful day in the village, and then " * 4,
+    ("It was a wonderful day in the village, and then " * 4).strip(),
     "A soldier saw the moon " * 20,
 ]
 WAR = Topic(["army", "war", "terrible night"])
@@ -55,12 +52,13 @@ def test_seeds_and_sample_numbers_differ_and_a_short_last_batch_changes_nothing(
 
 
 @pytest.mark.xla
-def test_numbers_and_prompt_lengths_never_recompile(make_model):
+def test_numbers_and_prompt_lengths_never_recompile(make_model, programs_of):
     model = make_model(layers=1)
     generate_text(model, "The", length=3)
+    first = programs_of(model)
     generate_text(model, "The war", length=9, seed=4, temperature=0.5, top_k=70, top_p=0.3, no_repeat_ngram=2)
     generate_text(model, "", length=1, greedy=True, repetition_penalty=2)
-    assert compiled(advance, model, Plan()).experimental_get_tracing_count() == 1
+    assert programs_of(model) == first
     gone = weakref.ref(model)
     del model
     gc.collect()
@@ -84,10 +82,11 @@ def test_a_stop_string_across_tokens_stops_only_its_row(tiny_model):
 
 
 def test_a_draft_settles_only_whole_characters_that_open_no_stop_string(tiny_tokenizer):
-    draft, seen = Draft(tiny_tokenizer, Settings(length=99, stop="京!"), "", [0], 0), []
+    draft, seen = Draft(tiny_tokenizer, Settings(length=99, stop="京!"), Opening("", [0])), []
     for token in tiny_tokenizer.encode("café 🐉 東京? 東京! more"):
-        draft.add(token, 0.0)
-        seen.append(draft.settled)
+        if not draft.finish_reason:
+            draft.add(Token(token))
+            seen.append(draft.text[: draft.settled_size(len(draft))])
     assert seen[-1] == "café 🐉 東京? 東" and all(seen[-1].startswith(text) for text in seen)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from decoding.engine import filters
-from decoding.engine.arguments import Numbers
+from decoding.engine.row_settings import RowSettings, stack_rows
 from decoding.settings import Settings
 from gpt_keras import randomness
 
@@ -70,10 +70,16 @@ def test_repeats_equals_a_search(text, n):
         ({"top_p": 1, "temperature": 0.5}, [16, 9, 4, 1]),
         ({"top_p": 0.8, "temperature": 0.5}, [16, 9, 0, 0]),
         ({"top_k": 3, "top_p": 0.75}, [4, 3, 0, 0]),
+        ({"min_p": 0.45}, [4, 3, 2, 0]),
+        ({"min_p": 0.45, "temperature": 0.5}, [16, 9, 0, 0]),
+        ({"min_p": 1}, [1, 0, 0, 0]),
         ({"greedy": True}, [1, 0, 0, 0]),
     ],
 )
 def test_draws_follow_the_filtered_distribution(options, odds):
     keys = randomness.fold_in(tf.constant(1, tf.uint32), tf.range(8000))
-    tokens = filters.draw(tf.math.log([[0.4, 0.3, 0.2, 0.1]] * 8000), keys, Numbers.of(Settings(**options)))
+    settings = tf.nest.map_structure(
+        lambda x: tf.repeat(x, 8000), stack_rows([RowSettings.of(Settings(**options))])
+    )
+    tokens = filters.draw(tf.math.log([[0.4, 0.3, 0.2, 0.1]] * 8000), keys, settings)
     np.testing.assert_allclose(np.bincount(tokens, minlength=4) / 8000, np.divide(odds, sum(odds)), atol=0.02)

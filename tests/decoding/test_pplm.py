@@ -7,14 +7,12 @@ import pytest
 import tensorflow as tf
 
 from decoding import Classifier, Topic, generate_samples
-from decoding.engine.arguments import Numbers
-from decoding.engine.programs import compiled
-from decoding.engine.state import read_texts
-from decoding.engine.token_step import advance
+from decoding.engine.reading import read_texts
+from decoding.engine.row_settings import RowSettings, stack_rows
+from decoding.engine.token_step import Given, look
 from decoding.settings import Settings
 from decoding.steering import pplm
-from decoding.steering.binding import bind
-from decoding.steering.view import View
+from decoding.steering.goal import bind
 from gpt_keras import Memory
 
 WORDS, PROMPT = ["army", "war", "moon"], "It was a wonderful day"
@@ -75,23 +73,26 @@ def test_the_compiled_step_equals_the_equations(tiny_model, temperature):
         np.testing.assert_allclose(found.pushes, pushes, atol=1e-3)
 
 
-def view_of(model, steer, prompt=PROMPT, **options):
-    plan, steering, _, backend = bind(model, steer, Settings(**options))
-    state = read_texts(
-        model, backend, plan, [[model.tokenizer.start_id, *model.tokenizer.encode(prompt)]], 64
-    )
-    return View(model, plan, state, steering, Numbers.of(Settings(**options)))
+def objective_of(model, steer, prompt=PROMPT, **options):
+    """The published loss at the first token, as a function of the memory; and the clean memory."""
+    job = bind(model, steer, Settings(**options))
+    given = Given(stack_rows([RowSettings.of(job.settings)]), stack_rows([job.inputs]), None)
+    ids = [model.tokenizer.start_id, *model.tokenizer.encode(prompt)]
+    state = read_texts(model, job.plan, given.inputs, [ids], [0], 64)
+    view = look(model, job.plan, state, given, tf.constant([True]))
+    return lambda memory: job.plan.methods[0].objective(given.inputs[0], memory, view)[0], state.text.memory
 
 
 def test_the_gradient_passes_a_finite_difference_check(tiny_model):
-    view = view_of(tiny_model, Topic([*WORDS, "day off"]), stepsize=0.1)
-    memory = view.state.memory
+    objective, memory = objective_of(tiny_model, Topic([*WORDS, "day off"]), kl_scale=0.5)
     random = np.random.default_rng(0)
-    direction = tf.nest.map_structure(lambda x: 3 * random.standard_normal(x.shape, np.float32), memory[:2])
+    direction = tf.nest.map_structure(
+        lambda x: 3 * random.standard_normal(x.shape, np.float32), memory.tensors
+    )
 
     def loss(at):
-        moved = tf.nest.map_structure(lambda x, d: x + at * d, memory[:2], direction)
-        return pplm.objective(view, Memory(*moved, memory.lengths), 0.5)[0]
+        moved = tf.nest.map_structure(lambda x, d: x + at * d, memory.tensors, direction)
+        return objective(Memory(*moved, memory.lengths))
 
     at = tf.constant(0.2)
     with tf.GradientTape() as tape:
@@ -101,17 +102,16 @@ def test_the_gradient_passes_a_finite_difference_check(tiny_model):
     assert abs(slope) > 0.05 and slope == pytest.approx(float(loss(0.205) - loss(0.195)) / 0.01, rel=0.02)
 
 
-def test_no_step_is_unsteered_and_steps_change_no_weight_and_recompile_nothing(tiny_model):
+def test_no_step_is_unsteered_and_steps_change_no_weight_and_recompile_nothing(tiny_model, programs_of):
     weights, plain = tiny_model.get_weights(), sample(tiny_model, (), seed=1, top_k=10).token_ids
     assert sample(tiny_model, seed=1, stepsize=0).token_ids == plain
-    program = compiled(advance, tiny_model, view_of(tiny_model, Topic(WORDS), stepsize=0).plan)
-    traces = program.experimental_get_tracing_count()
+    programs = programs_of(tiny_model)
     assert sample(tiny_model, seed=1, stepsize=0.5, grad_length=0).token_ids == plain
     assert (
         sample(tiny_model, Topic(["star"]), seed=1, stepsize=0.5, num_iterations=5, decay=True).token_ids
         != plain
     )
-    assert program.experimental_get_tracing_count() == traces
+    assert programs_of(tiny_model) == programs
     assert all(map(np.array_equal, weights, tiny_model.get_weights()))
 
 
@@ -126,7 +126,12 @@ def test_no_step_is_unsteered_and_steps_change_no_weight_and_recompile_nothing(t
     ],
 )
 def test_windows(options, mask):
-    assert pplm.window(tf.constant([5]), 8, Numbers.of(Settings(**options)))[0, :5].numpy().tolist() == mask
+    assert (
+        pplm.window(tf.constant([5]), 8, stack_rows([pplm.Knobs.of(Settings(**options))]))[0, :5]
+        .numpy()
+        .tolist()
+        == mask
+    )
 
 
 @pytest.mark.xla
@@ -145,7 +150,5 @@ def test_the_authors_tokens_and_losses(gpt2, shared, make_head, number):
     steer += [Classifier(make_head(gpt2, case["head_words"]), 1)] if "head_words" in case else []
     (found,) = generate_samples(gpt2, case["prompt"], steer=steer, greedy=True, length=16, **case["settings"])
     assert (found.token_ids, found.text) == (case["token_ids"], case["text"])
-    view = view_of(gpt2, steer, case["prompt"], **case["settings"])
-    assert float(pplm.objective(view, view.state.memory, 0.01)[0]) == pytest.approx(
-        case["losses"][0][0], abs=1e-3
-    )
+    objective, memory = objective_of(gpt2, steer, case["prompt"], **case["settings"] | {"kl_scale": 0.01})
+    assert float(objective(memory)) == pytest.approx(case["losses"][0][0], abs=1e-3)

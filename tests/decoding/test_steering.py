@@ -9,10 +9,12 @@ import tensorflow as tf
 
 import gpt_keras
 from decoding import Attribute, Classifier, Step, Topic, generate_samples
+from decoding.engine import ranking
+from decoding.engine.draft import Draft, Opening, Token
 from decoding.evaluation import protocol
-from decoding.samples import Draft
 from decoding.settings import Settings
-from decoding.steering import bags, ranking
+from decoding.steering import bags
+from decoding.steering.topic import bag_loss
 from gpt_keras.adapters import Head
 
 WORDS = ["army", "war", "soldier", "moon", "star", "planet"]
@@ -71,12 +73,12 @@ def test_every_method_works_in_mixed_precision(make_model, dtype):
 def test_a_phrase_counts_by_the_chance_that_it_is_finished(tiny_model):
     tokenizer = tiny_model.tokenizer
     the, moon = tokenizer.encode(" the moon")
-    loss, tensors = Topic(["the moon", "the moon"])._bind(tiny_model)
+    tensors = [tf.stack([table] * 2) for table in Topic(["the moon", "the moon"])._tensors(tiny_model)]
     flat = tf.zeros([2, tokenizer.vocab_size])
     step = Step(None, flat, None, lambda n: tf.constant([[5] * n, [the] * n]))
     chance = float(tf.nn.softmax(tiny_model(np.array([[tokenizer.start_id, the]])))[0, 1, moon])
     expected = [-math.log(share / tokenizer.vocab_size) for share in (chance, chance + 1)]
-    np.testing.assert_allclose(loss(step, *tensors), expected, rtol=1e-4)
+    np.testing.assert_allclose(bag_loss(step, *tensors), expected, rtol=1e-4)
 
 
 def test_the_shipped_bags_are_large_and_share_nothing_with_the_related_words():
@@ -112,11 +114,11 @@ def test_junk_is_named_and_an_oversized_bag_refused():
 def test_a_head_refuses_another_base_and_notices_a_descendant(make_model, tiny_model_path, tiny_head_path):
     head = Classifier(tiny_head_path, 1)
     with pytest.raises(ValueError, match=r"was made for .* not for"):
-        head._bind(make_model(seed=1))
+        head._tensors(make_model(seed=1))
     tuned = gpt_keras.load(tiny_model_path)
     tuned.set_weights([weight * 1.001 for weight in tuned.get_weights()])
     with pytest.warns(UserWarning, match="fine-tuned"):
-        head._bind(tuned)
+        head._tensors(tuned)
 
 
 def test_head_format_version_1_still_opens():
@@ -128,7 +130,7 @@ def test_head_format_version_1_still_opens():
 def test_shipped_heads_number_their_classes_as_published():
     assert [Classifier("sentiment", n).label for n in (2, "3")] == ["very_positive", "very_negative"]
     assert Classifier("clickbait", 1).label == "clickbait"
-    versions = Classifier("sentiment", 0)._versions.all
+    versions = Classifier("sentiment", 0)._files.adapters
     assert [head.origin.name for head in versions] == ["gpt2", "gpt2-medium", "openai-gpt"]
     assert all(head.classes == versions[0].classes for head in versions)
 
@@ -144,15 +146,15 @@ def test_best_of_returns_the_top_of_the_same_candidates(tiny_model):
 
 def test_a_heads_score_keeps_rising_as_it_grows_sure():
     head = Classifier("sentiment", 2)
-    scores = [head._score("", [9.0, -math.log(p)]) for p in (1e-30, 0.5, 0.9, 0.99, 1)]
+    scores = [head._score("", [9.0], -math.log(p)) for p in (1e-30, 0.5, 0.9, 0.99, 1)]
     assert np.isfinite(scores).all() and scores[1] == pytest.approx(0) and np.diff(scores).min() > 2
 
 
 def test_ranking_drops_loops_and_says_when_all_loop(tiny_tokenizer):
     def draft(tokens, log_prob):
-        made = Draft(tiny_tokenizer, Settings(length=400), "", [0], 0)
+        made = Draft(tiny_tokenizer, Settings(length=400), Opening("", [0]))
         for token in tokens:
-            made.add(token, log_prob)
+            made.add(Token(token, log_prob))
         return made
 
     loop, late_loop = draft([5, 6] * 100, -0.1), draft([*range(1, 160), *[5, 6] * 20], -0.1)

@@ -8,9 +8,6 @@ import pytest
 
 import gpt_keras
 from decoding import Control, Topic, generate, generate_samples
-from decoding.engine import token_step
-from decoding.engine.programs import compiled
-from decoding.engine.state import Plan
 from gpt_keras.adapters import ValueShift
 from training.control import main, train_control
 from training.fitting import examples, shift
@@ -37,12 +34,11 @@ def bag_words(texts):
     return sum(text.count(f" {word}") for text in texts for word in WORDS)
 
 
-def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, control):
+def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, control, programs_of):
     away = draw(tiny_model, Control(control, -2))
-    program = compiled(token_step.advance, tiny_model, Plan())
-    traces = program.experimental_get_tracing_count()
+    programs = programs_of(tiny_model)
     none, much = (draw(tiny_model, Control(control), strength=strength) for strength in (0, 2))
-    assert program.experimental_get_tracing_count() == traces > 0
+    assert programs_of(tiny_model) == programs
     assert bag_words(away) < bag_words(none) < bag_words(much)
     assert none == draw(tiny_model, ()) == draw(tiny_model, [Control(control), Control(control, -1)])
 

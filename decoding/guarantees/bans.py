@@ -1,0 +1,62 @@
+"""Words and phrases that never appear.
+
+A text that ends in "war" may be on its way to "warm", so that token is only in doubt. If what follows ends
+the word, both are taken back. So longer words keep the chance that the model gives them.
+"""
+
+import functools
+import re
+
+from decoding.engine.draft import Draft
+from decoding.guarantees.phrases import folded, whole_words
+from decoding.guarantees.rule import Redo, Rule
+from decoding.settings import MAX_PHRASE_CHARACTERS
+
+_CONTEXT = 2 * MAX_PHRASE_CHARACTERS  # How far back a phrase may have begun, with room for runs of spaces.
+
+
+class Bans(Rule):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._pattern = _pattern(draft.settings.bans)
+
+    def objection(self) -> Redo | None:
+        draft = self.draft
+        clear = self._tokens_before_doubt(len(draft) - 1)
+        start = draft.size_after(clear)
+        if draft.finish_reason:  # A stop string may have cut the text back to the middle of a word.
+            start = min(start, max(0, len(draft.text) - 1))
+        following = self._characters_after_bans(start, len(draft.text))
+        if any(following) or (following and draft.finish_reason):
+            return Redo(keep=clear, avoid=True)
+        return None
+
+    def firm_tokens(self) -> int:
+        return self._tokens_before_doubt(len(self.draft))
+
+    def _tokens_before_doubt(self, count: int) -> int:
+        """`count`, or fewer if the text of that many tokens ends in a banned word."""
+        while count > 0 and self._ends_in_a_ban(self.draft.size_after(count)):
+            count -= 1
+        return count
+
+    def _ends_in_a_ban(self, position: int) -> bool:
+        return 0 in self._characters_after_bans(max(0, position - 1), position)
+
+    def _characters_after_bans(self, start: int, stop: int) -> list[int]:
+        """For each banned phrase that ends within `text[start:stop]`, how many characters follow it there."""
+        text = self.draft.text
+        # A phrase may begin in the prompt. And the text must be clean when it is read without the prompt too.
+        contexts = {self.draft.before(start, _CONTEXT), text[max(0, start - _CONTEXT) : start]}
+        following = []
+        for context in contexts:
+            whole, old_size = folded(context + text[start:stop]), len(folded(context).rstrip())
+            ends = [found.end(1) for found in self._pattern.finditer(whole)]
+            following += [len(whole) - end for end in ends if end > old_size]
+        return following
+
+
+@functools.lru_cache(maxsize=8)
+def _pattern(bans: tuple[str, ...]) -> re.Pattern[str]:
+    """Inside a look-ahead, so that phrases that overlap are all found."""
+    return re.compile(f"(?=({whole_words(map(folded, bans)).pattern}))")
