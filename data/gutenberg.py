@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 _MARKER = re.compile(
-    r"""^[ \t]*(?:
+    r"""^[ \t]*+(?:
         # A long title wraps, so the closing stars may lie on a later line.
         (?P<start>\*{3}[ ]*START[ ]OF[ ]TH(?:E|IS)[ ](?:COPYRIGHTED[ ])?PROJECT[ ]GUTENBERG
             (?:[^*\n]*(?:\n[^*\n]+){0,2}\*{3})?)
@@ -55,10 +55,11 @@ def book_text(text: str, name: str) -> str:
     """`text` without Project Gutenberg's boilerplate, with a notice wherever the cut is in doubt."""
     if not re.search("gutenberg|small print!", text, re.IGNORECASE):
         return text
-    marked = _with_missing_markers(text)
-    body = strip_boilerplate(marked)
+    markers = list(_MARKER.finditer(text))
+    marked = _with_missing_markers(text, markers)
+    body = _strip(text, markers) if marked == text else strip_boilerplate(marked)
     lost = len(text) - len(body)
-    is_unclosed = [marker.lastgroup for marker in _MARKER.finditer(marked)][-1:] == ["start"]
+    is_unclosed = bool(markers and markers[-1]["start"])
     if lost > len(text) / 2 or lost > max(_USUAL_BOILERPLATE, len(text) / 10):
         doubt = f"lost {lost / len(text):.0%} of its text as Gutenberg boilerplate"
     elif marked != text or is_unclosed or (body == text and _OPENS_WITH_NAME.match(text)):
@@ -69,9 +70,8 @@ def book_text(text: str, name: str) -> str:
     return body
 
 
-def _with_missing_markers(text: str) -> str:
+def _with_missing_markers(text: str, markers: list[re.Match[str]]) -> str:
     """Put an END line before a licence that has none, and a START line after such a header."""
-    markers = list(_MARKER.finditer(text))
     openers = [marker for marker in markers if marker["start"] or marker["small_print_end"]]
     has_title = bool(_TITLE_PREFIX.match(text))
     book_start = openers[-1].end() if openers else 0
@@ -89,7 +89,10 @@ def _with_missing_markers(text: str) -> str:
 
 def strip_boilerplate(text: str) -> str:
     """The book, or books, in a Project Gutenberg file. Any other text comes back as it is."""
-    markers = list(_MARKER.finditer(text))
+    return _strip(text, list(_MARKER.finditer(text)))
+
+
+def _strip(text: str, markers: list[re.Match[str]]) -> str:
     # An end without stars may be an ordinary sentence, so it counts only under a Gutenberg title.
     has_sure_marker = any(not marker["end"] or "*" in marker["end"] for marker in markers)
     if not has_sure_marker and not (markers and _TITLE_PREFIX.match(text)):

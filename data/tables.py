@@ -51,7 +51,7 @@ def read_labelled(
         else:
             _add_file(found, source, text_column, label_column)
         if len(found.texts) == before:
-            raise ValueError(f"{source.path} holds no text")
+            raise ValueError(f"{source.path} holds no text with a label")
     return found
 
 
@@ -104,6 +104,8 @@ def _has_labels(table: Table, label_column: str | None) -> bool:
 def _add_labelled_rows(
     found: Labelled, table: Table, text_column: str | None, label_column: str | None
 ) -> None:
+    if not table.rows:
+        raise ValueError(f"{table.source} has no rows of data")
     if len(table.names) < 2 or len(table.rows) < 2:
         raise ValueError(
             f"{table.source} is not a table of texts and labels; for one file a class, give them all"

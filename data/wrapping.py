@@ -99,10 +99,10 @@ def _unwrap_prose(texts: Sequence[str]) -> list[str]:
     """In any other file, a block is rejoined only if both it and the file as a whole show wrapping."""
     # Splitting keeps the fenced code, at the odd places.
     parts_of_texts = [_FENCED_CODE.split(text) for text in texts]
-    unfenced = (block for parts in parts_of_texts for part in parts[::2] for block in blocks(part))
-    breaks = sample_breaks(filter(_could_be_prose, unfenced))
-    margin = regular_margin(breaks)
-    if margin is None or not _were_forced(breaks, margin):
+    margin = _prose_margin(
+        [block for parts in parts_of_texts for part in parts[::2] for block in blocks(part)]
+    )
+    if margin is None:
         return list(texts)
 
     def clean(block: re.Match[str]) -> str:
@@ -113,6 +113,16 @@ def _unwrap_prose(texts: Sequence[str]) -> list[str]:
     for parts in parts_of_texts:
         parts[::2] = [_BLOCK.sub(clean, part) for part in parts[::2]]
     return ["".join(parts) for parts in parts_of_texts]
+
+
+def _prose_margin(all_blocks: Sequence[str]) -> int | None:
+    """The margin of a file that is mostly wrapped prose. A program with some prose in it has none."""
+    prose = list(filter(_could_be_prose, all_blocks))
+    if sum(block.count("\n") for block in prose) < sum(block.count("\n") for block in all_blocks) / 2:
+        return None
+    breaks = sample_breaks(prose)
+    margin = regular_margin(breaks)
+    return margin if margin and _were_forced(breaks, margin) else None
 
 
 def _could_be_prose(block: str) -> bool:

@@ -90,8 +90,9 @@ def _skip_gap(text: str, position: int) -> int:
 
 def _array_in(value: Any) -> list[Any] | None:
     """The array that a whole file holds, bare or under a name, as in {"prompts": [...]}."""
-    if isinstance(value, dict) and len(value) == 1:
-        [value] = value.values()
+    if isinstance(value, dict) and not {"text", "prompt"} & set(map(class_name, value)):
+        arrays = [item for item in value.values() if isinstance(item, list)]
+        return arrays[0] if len(arrays) == 1 else None
     return value if isinstance(value, list) else None
 
 

@@ -32,11 +32,13 @@ _SEPARATORS = ",;\t|，；、،"
 _CELL = re.compile(
     rf"""[ ]*+(?:
         (?: "(?P<double>(?:[^"]|"")*+)" | “(?P<curly>[^“”]*+)” | ['‘`](?P<single>[^{_SEPARATORS}]*)['’`] )
-            [ ]*+(?=[{_SEPARATORS}]|$)
+            [ ]*+(?=[{_SEPARATORS}]|$|(?<=[ ])["“])
       | (?P<bare>(?:[^{_SEPARATORS}]|(?<=\d),(?=\d{{3}}\b))++)
     )""",
     re.VERBOSE,
 )
+_HEADER_OF_COUNTS = re.compile(r"\s*(?:word|phrase|term)[,;\t] *\w+\n.*[,;\t] *[\d.]+$", re.I | re.M)
+_BRACKETED_LINE = re.compile(r"""^\s*\[(?=\s*['"“])(.*)\],?\s*$""")
 _PYTHON_LIST = re.compile(r"\A(?:\s*#[^\n]*\n)*+\s*(?:\w+\s*=\s*)?([\[({]\s*['\"].*[\])}]);?\s*\Z", re.DOTALL)
 
 
@@ -81,7 +83,8 @@ def _phrases_in_text(text: str, source: str) -> list[str]:
         return list(_strings_in(literal))
     if kind_of(source) in JSON_KINDS or looks_like_json(text):
         return [string for record in json_records(text, source) for string in _strings_in(record.value)]
-    if kind_of(source) in TABLE_KINDS and _opens_with_header(text, WORD_NAMES):
+    has_header = kind_of(source) in TABLE_KINDS and _opens_with_header(text, WORD_NAMES)
+    if has_header or _HEADER_OF_COUNTS.match(text):
         return _named_words(table_in_text(text, source)) or _cells_in_lines(text)
     return _cells_in_lines(text)
 
@@ -104,8 +107,10 @@ def _cells_in_lines(text: str) -> list[str]:
         text = text[1:-1]  # A list whose words were typed without quotes.
     cells = []
     for line in text.split("\n"):
-        for cell in _CELL.finditer(without_bullet(_COMMENT.sub("", line))):
-            cells.append(cell["double"].replace('""', '"') if cell["double"] else cell[cell.lastgroup or 0])
+        line = _BRACKETED_LINE.sub(r"\1", without_bullet(_COMMENT.sub("", line)))
+        for cell in _CELL.finditer(line):
+            content = next(group for group in cell.groups() if group is not None)
+            cells.append(content.replace('""', '"') if cell["double"] else content)
     return cells
 
 
@@ -152,16 +157,17 @@ def _prompts_in_text(text: str, source: str) -> list[str]:
     if kind_of(source) in TABLE_KINDS or looks_like_json(text) or _opens_with_header(text, PROMPT_NAMES, 1):
         return _prompts_in_table(table_in_text(text, source))
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if len(lines) > 1 and all(map(_BULLET.match, lines)):
+    items = lines[1:] if lines and lines[0].endswith(":") else lines  # A list may have a heading.
+    if len(items) > 1 and all(map(_BULLET.match, items)):
         warnings.warn(f"{source} is a list: its numbers or bullets are left out of the prompts", stacklevel=1)
-        return list(map(without_bullet, lines))
+        return list(map(without_bullet, items))
     return lines
 
 
 def _prompts_in_table(table: Table) -> list[str]:
     names = PROMPT_NAMES if named_columns(table, PROMPT_NAMES) else TEXT_NAMES
     index = find_text_column(table, names=names, remedy='name it "prompt"')
-    if len(table.names) > 1 and names is not PROMPT_NAMES:
+    if names is not PROMPT_NAMES and table.names not in ([""], ["text"]):
         warnings.warn(f"{table.source}: took the prompts from {table.describe(index)}", stacklevel=1)
     return column_texts(table, index)
 

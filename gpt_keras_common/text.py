@@ -1,6 +1,7 @@
 """Text as people save and type it."""
 
 import codecs
+import functools
 import gzip
 import os
 import re
@@ -90,6 +91,7 @@ def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
     return decode_text(read_bytes(path, max_bytes), str(path))
 
 
+@functools.lru_cache(maxsize=1024)  # A table asks for the same few on every row.
 def class_name(label: str) -> str:
     """One spelling for "Very positive.", "very_positive" and the like, and for "1" and "1.0"."""
     name = "_".join(unicodedata.normalize("NFKC", label).casefold().split())

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--data", nargs="+", required=True, metavar="PATH", help=f"{DATA_HELP}; or a prepared corpus"
     )
-    add_reading_flags(parser, default=None)
+    add_reading_flags(parser, only_if_given=True)
     parser.add_argument(
         "--held_out", action="store_true", help="score only what fine-tuning would validate on"
     )
@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _recipe(args: argparse.Namespace) -> Recipe:
     """What a run held out of its own data is found by that run's recipe, so none of it was trained on."""
-    given = {name: value for name in ("unwrap", "text_column") if (value := getattr(args, name)) is not None}
+    given = {name: getattr(args, name) for name in ("unwrap", "text_column") if name in args}
     if args.held_out and not given:
         model = Path(args.model).expanduser()
         with suppress(OSError, ValueError):  # The model is no run's.

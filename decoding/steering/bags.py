@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,7 +19,7 @@ _FOLDER = Path(__file__).parent / "assets" / "words"
 _JOINS_ON = rf"[{UNSPACED}\uac00-\ud7af]"
 _WORD_LETTER = rf"[^\W{UNSPACED}]"
 _LINKING_WORDS = {"a", "an", "the", "of", "and", "in", "on", "to", "for", "at", "with", "is"}
-_WEIGHT = re.compile(r"(?::\s*|\s+)\d*\.\d+\Z|:\s*\d+\Z")
+_WEIGHT = re.compile(r"(?:: ?| )\d*\.?\d+\Z")
 
 
 def shipped() -> list[str]:
@@ -36,7 +37,7 @@ def read_bag(name_or_path: str | os.PathLike[str]) -> list[str]:
         raise ValueError(f"unknown bag {name!r}: not a file, nor one of {', '.join(shipped())}")
     what = f"the bag {name}"
     entries = _without_weights(read_phrases(path), what)
-    return clean_bag(_split_at_spaces(entries, what), what)
+    return clean_bag(_split_at_spaces(_without_sentence(entries), what), what)
 
 
 def clean_bag(entries: Iterable[str], what: str) -> list[str]:
@@ -44,7 +45,7 @@ def clean_bag(entries: Iterable[str], what: str) -> list[str]:
     words: list[str] = []
     junk: list[str] = []
     for raw in entries:
-        entry = without_bullet(" ".join(raw.split())).strip('"“”*。 ')
+        entry = _tidy(raw)
         if _is_word_or_phrase(entry):
             words += [entry, entry.lower()]
         elif entry:
@@ -73,6 +74,12 @@ def bag_pattern(words: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"{start}(?:{choices}){end}", re.IGNORECASE)
 
 
+def _tidy(entry: str) -> str:
+    """Without a list's own signs, and without what copying from a page or a PDF leaves unseen in a word."""
+    entry = re.sub(r"[\u200b\u2060\xad]", "", unicodedata.normalize("NFC", entry))
+    return without_bullet(" ".join(entry.split())).strip('"“”*[]。 ')
+
+
 def _is_word_or_phrase(entry: str) -> bool:
     is_heading = entry.endswith((":", "："))
     return any(map(str.isalpha, entry)) and len(entry) <= MAX_ENTRY_CHARACTERS and not is_heading
@@ -80,10 +87,20 @@ def _is_word_or_phrase(entry: str) -> bool:
 
 def _without_weights(entries: list[str], what: str) -> list[str]:
     """Lists made by a program often have a weight after each word, as in "planet: 0.8"."""
-    if not all(map(_WEIGHT.search, entries)):
+    words = [_WEIGHT.sub("", entry) for entry in entries]
+    # In "Apollo 11" and "Apollo 13" the numbers are what tells the entries apart.
+    if len(entries) < 2 or len(set(words)) < len(words) or not all(map(_WEIGHT.search, entries)):
         return entries
     warnings.warn(f"{what}: the number after each entry is ignored", stacklevel=1)
-    return [_WEIGHT.sub("", entry) for entry in entries]
+    return words
+
+
+def _without_sentence(entries: list[str]) -> list[str]:
+    """A list may be typed as a sentence, like "Space words: planet, orbit, and comet."."""
+    *others, last = [re.sub(r"\A[^:]+: ", "", entry) for entry in entries]
+    last = re.sub(r"\A(?:and|or) ", "", last) if others else last
+    is_abbreviation = last.count(".") > 1 or any(entry.endswith(".") for entry in others)
+    return [*others, last if is_abbreviation else last.removesuffix(".")]
 
 
 def _split_at_spaces(entries: list[str], what: str) -> list[str]:

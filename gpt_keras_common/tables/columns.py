@@ -4,13 +4,15 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from gpt_keras_common.tables.rows import LABEL_NAMES, TEXT_NAMES, has_few_values, sample
+from gpt_keras_common.tables.rows import LABEL_NAMES, TEXT_NAMES, has_few_values, is_number, sample
 from gpt_keras_common.tables.table import Table
 from gpt_keras_common.text import class_name, first_few
 
 MAX_CLASSES = 100
 # What marks an address, a path, a time or an identifier, none of which is a word.
 _NOT_A_WORD = re.compile(r"[A-Za-z0-9][/@_\\][A-Za-z0-9]|://|[A-Za-z][0-9]|[0-9][A-Za-z]")
+_TIME_OR_YEAR = re.compile(r"\d:\d\d|\b(?:19|20)\d\d\b")
+_LONGEST_DATE = 50
 _SAMPLED_CHARACTERS = 2_000  # of a cell
 
 
@@ -44,7 +46,7 @@ def find_text_column(
         return chosen_column(table, chosen)
     if table.names.count(names[0]) == 1:
         return table.names.index(names[0])
-    if len(table.names) == 1 and any(table.column(0)):
+    if len(table.names) == 1 and not all(not cell or is_number(cell) for cell in table.column(0)):
         return 0
     samples = [sample(table.column(index)) for index in range(len(table.names))]
     counts = enumerate(map(_letters_in_words, samples))
@@ -54,7 +56,7 @@ def find_text_column(
     # Labels may be as long as short texts, but they repeat.
     close = [index for index in ranked if letters[index] > letters[ranked[0]] / 2]
     varied = [index for index in close if not has_few_values(samples[index])]
-    candidates = varied or close
+    candidates = varied or [index for index in close if named or " " in "".join(samples[index])]
     if len(candidates) != 1:
         raise _undecided(table, "texts", remedy)
     return candidates[0]
@@ -85,6 +87,8 @@ def column_texts(table: Table, index: int) -> list[str]:
 
 
 def _letters_in_words(cells: Sequence[str]) -> int:
+    if all(len(cell) <= _LONGEST_DATE and _TIME_OR_YEAR.search(cell) for cell in cells if cell):
+        return 0  # Dates in words, such as "Monday 4 March 2024".
     pieces = (piece for cell in cells for piece in cell[:_SAMPLED_CHARACTERS].split())
     return sum(sum(map(str.isalpha, piece)) for piece in pieces if not _NOT_A_WORD.search(piece))
 

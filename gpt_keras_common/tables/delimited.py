@@ -13,6 +13,7 @@ _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"  # For a table of one column. No text holds this character.
 _EXCEL_HINT = re.compile(r"\Asep=.\n", re.IGNORECASE)
 _FASTTEXT_LABEL = re.compile(r"^__label__(\S+) +", re.MULTILINE)
+_MARKDOWN_RULE = re.compile(r"^\|?(?: *:?-{3,}:? *\|)+(?: *:?-{3,}:?)? *$", re.MULTILINE)
 _TRIED_LINES = 2_000
 _LONGEST_CELL = 2**31 - 1
 
@@ -27,10 +28,7 @@ class _Parsed(NamedTuple):
 
 def delimited_rows(text: str, source: str) -> list[Row]:
     """The rows of `text`, empty ones aside; `source` names it in errors and notices."""
-    text = _EXCEL_HINT.sub("\n", text)
-    if text.startswith("__label__"):
-        text = _FASTTEXT_LABEL.sub(r"\1\t", text)
-    lines = text.split("\n")
+    lines = _plain_table(text).split("\n")
     csv.field_size_limit(_LONGEST_CELL)
     separator = _find_separator(lines[:_TRIED_LINES])
     sound_rows = _sound_rows(lines, separator)
@@ -58,8 +56,22 @@ def delimited_rows(text: str, source: str) -> list[Row]:
     return rows
 
 
+def _plain_table(text: str) -> str:
+    """Without what some programs add to a table. Every line keeps its number."""
+    text = _EXCEL_HINT.sub("\n", text)
+    if text.startswith("```"):  # It was copied from a Markdown page, fences and all.
+        text = re.sub(r"\A```.*|^```\s*\Z", "", text, flags=re.MULTILINE)
+    if "|" in text[:1000]:
+        text = _MARKDOWN_RULE.sub("", text, count=1)
+    if text.startswith("__label__"):
+        text = _FASTTEXT_LABEL.sub(r"\1\t", text)
+    return text
+
+
 def _parse(lines: Sequence[str], start: int, separator: str, **dialect: Any) -> _Parsed:
     """The one row that begins on line `start`. It takes more lines if a quoted cell holds line breaks."""
+    if '"' not in lines[start]:  # Most lines, and far quicker than starting a reader.
+        return _Parsed(start, start + 1, [cell.lstrip(" ") for cell in lines[start].split(separator)])
     remaining = (lines[index] + "\n" for index in range(start, len(lines)))
     reader = csv.reader(remaining, delimiter=separator, skipinitialspace=True, strict=True, **dialect)
     try:
@@ -98,14 +110,19 @@ def _find_separator(lines: Sequence[str]) -> str:
     rows = readings[separator]
     if any(len(row.cells) > 1 and has_usual_name(row.cells) for row in rows[:3]):
         return separator
-    if _regularity(rows) <= 0 or has_usual_name(rows[0].cells):
+    if _regularity(rows) <= 0:
         return _NO_SEPARATOR
-    # In prose a space follows each comma. Such a file is a table only if a column holds numbers or labels.
-    tight_separator = re.compile(rf"{re.escape(separator)}(?!\d|[\"”’']?(?:\s|$))")
-    reads_as_prose = separator in ",;" and not any(map(tight_separator.search, lines))
-    if reads_as_prose and not Shape.of(rows, usual_width(rows)).is_telling:
-        return _NO_SEPARATOR
-    return separator
+    has_numbers_or_labels = Shape.of(rows, usual_width(rows)).is_telling
+    is_prose = _reads_as_prose(lines, separator)
+    if has_usual_name(rows[0].cells):  # It may head one column, or be the title of several.
+        return separator if has_numbers_or_labels and not is_prose else _NO_SEPARATOR
+    return separator if has_numbers_or_labels or not is_prose else _NO_SEPARATOR
+
+
+def _reads_as_prose(lines: Sequence[str], separator: str) -> bool:
+    """In prose a space follows each comma or semicolon, except inside a number."""
+    tight_separator = re.compile(rf"{re.escape(separator)}(?!\d{{3}}|[\"”’']?(?:\s|$))")
+    return separator in ",;" and not any(map(tight_separator.search, lines))
 
 
 def _regularity(rows: Sequence[Row]) -> int:
@@ -121,6 +138,9 @@ def _swallows_rows(lines: Sequence[str], cells: list[str], separator: str, shape
         return False
     if len(cells) > shape.width:
         return True
+    if not shape.is_telling:
+        are_rows = all(_read_alone(line, separator, shape.width) for line in lines)
+        return shape.width > 1 and len(lines) > 2 and are_rows and not _reads_as_prose(lines[1:], separator)
     first, last = (_read_alone(line, separator, shape.width) or [] for line in (lines[0], lines[-1]))
     return shape.fits(first) and (shape.fits(last) or len(cells) != shape.width)
 

@@ -91,10 +91,12 @@ class Shape:
         return bool(self.numbers or self.labels)
 
     def matches(self, cells: Sequence[str]) -> list[bool]:
-        """For each column that can be checked, whether this row's cell there is like the others."""
-        numbers = [is_number(cells[index]) or not cells[index] for index in self.numbers]
-        return numbers + [class_name(cells[index]) in known for index, known in self.labels.items()]
+        """For each filled cell that can be checked, whether it is like the others in its column."""
+        numbers = [is_number(cells[index]) for index in self.numbers if cells[index]]
+        labels = [class_name(cells[index]) in known for index, known in self.labels.items() if cells[index]]
+        return numbers + labels
 
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether there is evidence that these cells are a row of data."""
-        return len(cells) == self.width and self.is_telling and all(self.matches(cells))
+        matches = self.matches(cells) if len(cells) == self.width else []
+        return bool(matches) and all(matches)

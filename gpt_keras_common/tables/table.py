@@ -98,7 +98,8 @@ def _split_header(rows: list[Row], known: set[str]) -> tuple[list[str], list[Row
             continue
         # A text or a label may be the word "review" too. Then the row is like the others.
         shape = Shape.of([row for row in rows if row.cells != cells] or rows, width)
-        if index and not shape.is_telling and _filled(cells) == 1:
+        is_alone_in_row = _filled(cells) == 1 and not shape.is_telling
+        if index and is_alone_in_row and not ({"text", "prompt"} | known) & set(map(class_name, cells)):
             continue
         if not (len(cells) == width and any(shape.matches(cells))):
             # R leaves the column of row numbers out of the header.
@@ -119,8 +120,8 @@ def _count_titles(rows: list[Row]) -> int:
 def _is_unlike(cells: list[str], below: list[Row]) -> bool:
     """Whether a first row with no usual name in it is a header all the same."""
     shape = Shape.of([row for row in below if row.cells != cells], len(cells))
-    if shape.is_telling:
-        return not all(shape.matches(cells)) and not any(map(is_number, cells[1:]))
+    if matches := shape.matches(cells):
+        return not any(matches) and not any(map(is_number, cells))
     # Above free text alone, a header shows by being single words where the rows are sentences.
     lengths = [max(len(cell.split()) for cell in row.cells) for row in sample(below)]
     is_names = all(cell.strip().isidentifier() for cell in cells if cell)

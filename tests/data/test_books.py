@@ -71,7 +71,7 @@ def test_what_is_not_a_book_is_named_and_skipped(tmp_path, name, content):
     ("name", "content", "message"),
     [
         ("a.jsonl", b'{"text": "fine"}\n{"text": ', "a.jsonl, line 2: not JSON"),
-        ("a.jsonl", b'{"turns": [1, 2], "id": 7}', "cannot tell which column .* --text_column"),
+        ("a.jsonl", b'{"turns": [1, 2], "by": "web"}\n' * 2, "cannot tell which column .* --text_column"),
         ("a.zip", b"not a zip", "cannot unpack .*a.zip"),
         ("a.txt.gz", gzip.compress(TEXT.encode())[:-9], "cannot unpack .*a.txt.gz"),
     ],
@@ -146,6 +146,8 @@ def test_what_only_resembles_a_marker_stays(tmp_path):
             "a.csv",
             "My posts\n\nlink;said\n" + "".join(f'http://a.org/very/long/{len(p)};"{p}"\n' for p in POSTS),
         ),
+        ("a.csv", ",text\n" + "".join(f'{n},"{post}"\n' for n, post in enumerate(POSTS))),
+        ("a.csv", "```csv\nMy posts\ntext\n" + "".join(f'"{post}"\n' for post in POSTS) + "```\n"),
         ("a.tsv", "".join(f'{n}\t"{post}"\n' for n, post in enumerate(POSTS))),
         ("a.json", json.dumps([{"by": "Ann", "Body": post} for post in POSTS], indent=1)),
         ("a.txt", "\n".join(json.dumps({"text": post}) for post in POSTS)),
@@ -153,6 +155,12 @@ def test_what_only_resembles_a_marker_stays(tmp_path):
 )
 def test_a_table_gives_a_text_a_row(tmp_path, name, content):
     assert read_saved(tmp_path, name, content) == POSTS
+
+
+def test_two_stray_quotes_swallow_no_rows_of_free_text(tmp_path):
+    with pytest.warns(UserWarning, match="line 2: a quote is never closed"):
+        texts = read_saved(tmp_path, "a.csv", 'by,text\nAnn,"One\nBob,Two\nCy,A 12"\nDi,Four\nEd,Five')
+    assert texts == ['"One', "Two", 'A 12"', "Four", "Five"]
 
 
 def test_a_workbooks_longest_sheet_is_read_and_the_choices_are_named(tmp_path):

@@ -36,6 +36,8 @@ def read(tmp_path, content, encoding="utf-8", **columns):
         "Exported,2024-05-01\nLabel,Text\n" + CSV.replace("\n", ",\n"),
         "Label,Text\n" + CSV.replace('""', '\\"').replace('"\n', '" \n'),
         "".join(f"__label__{label} {text}\n" for label, text in ROWS),
+        "Review\n" + CSV,
+        "| Label | Text |\n|---|:---|\n" + "".join(f"| {label} | {text} |\n" for label, text in ROWS),
         TSV.replace(" ", "\xa0").replace("good", "Good.", 1),
     ],
 )
@@ -107,7 +109,13 @@ def test_a_quoted_text_may_hold_separators_and_line_breaks(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", ["https://example.org/a/long/address/{}", "2024-03-0{}T10:00:00Z", "a1b2c3d4e5f6a7b8c9d{}"]
+    "other",
+    [
+        "https://example.org/a/long/address/{}",
+        "2024-03-0{}T10:00:00Z",
+        "Wednesday, September 1{}, 2024 at noon",
+        "a1b2c3d4e5f6a7b8c9d{}",
+    ],
 )
 def test_addresses_times_and_ids_are_not_taken_for_texts_and_the_choice_is_told(tmp_path, other):
     rows = "".join(f"{other.format(n)}\t{text}\t{label}\n" for n, (label, text) in enumerate(ROWS))

@@ -8,7 +8,18 @@ def bag(tmp_path, content):
     return read_bag(tmp_path / "bag.txt")
 
 
-@pytest.mark.parametrize("content", ['["sail", "Nile"]', "['sail', 'Nile']", "- **sail**\n- **Nile**"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        '["sail", "Nile"]',
+        "['sail', 'Nile']",
+        "- **sail**\n- **Nile**",
+        "Boat words: sail, and Nile.",
+        '"sail" "Nile"',
+        "['sail']\n['Ni\u200ble']",
+        "word,count\nsail,3\nNile,1",
+    ],
+)
 def test_a_lists_own_signs_are_no_part_of_its_words(tmp_path, content):
     assert bag(tmp_path, content) == ["sail", "Nile", "nile"]
 

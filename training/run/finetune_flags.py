@@ -64,7 +64,7 @@ def build_parser(description: str | None) -> Parser:
         help=f"{DATA_HELP}; or a prepared corpus (default: download a few novels)",
     )
     files.add_argument("--books", nargs="+", type=int, default=[], metavar="N", help="Gutenberg book numbers")
-    add_reading_flags(files, default=unset)
+    add_reading_flags(files, only_if_given=True)
     files.add_argument(
         "--out", type=Path, metavar="DIR", help="the run's folder (default: a new one in runs/)"
     )
