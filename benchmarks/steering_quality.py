@@ -10,27 +10,27 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from decoding.steering.binding import bind
-from decoding.steering.view import Steered, View
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
 from benchmarks.steering_tasks import TASKS, Target
-from decoding import Control, Sample, Step, Topic, generate_samples
-from decoding.engine import batching
-from decoding.engine.state import Plan, Steering
+from decoding import Control, Sample, Topic, generate_samples
+from decoding.engine.method import Method, Outcome
+from decoding.engine.state import MethodState
+from decoding.engine.view import View
 from decoding.evaluation import report
 from decoding.evaluation.intervals import Estimate
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import PROTOCOLS
 from decoding.settings import Settings
+from decoding.steering.goal import Binding, Goal
 from gpt_keras_common.files import atomic_write
 from training.control import train_control
 
@@ -59,28 +59,34 @@ ruined sad shameful sick stupid tedious terrible tragic ugly unhappy unpleasant 
 wrong"""
 
 
-def boost(view: View) -> Steered:
-    """The baseline: add `strength` to the logit of each one-token word of a bag."""
-    ((in_bag_V,),) = view.steering.tensors
-    return Steered(view.clean.logits + view.strength * in_bag_V, ())
+@dataclass(frozen=True)
+class AddToLogits(Method):
+    def steer(self, inputs: tf.Tensor, state: MethodState, view: View) -> Outcome:
+        return Outcome(view.clean.logits + inputs)
 
 
-def no_loss(step: Step, _: tf.Tensor) -> tf.Tensor:
-    return tf.zeros_like(step.hidden[:, 0])
+class Boost(Goal):
+    """The baseline: add `weight` to the logit of each one-token word of a bag."""
+
+    def __init__(self, bag: Topic, weight: float) -> None:
+        super().__init__(weight)
+        self.words = bag.words
+
+    @staticmethod
+    def _bind_all(
+        model: gpt_keras.Transformer, goals: Sequence["Boost"], settings: Settings
+    ) -> list[Binding]:
+        [goal] = goals
+        ids = [ids[0] for word in goal.words if len(ids := model.tokenizer.encode(f" {word}")) == 1]
+        in_bag_V = tf.constant(np.isin(np.arange(model.config.vocab_size), ids), tf.float32)
+        return [Binding(AddToLogits(), goal.weight * in_bag_V)]
 
 
 def draw(model: gpt_keras.Transformer, target: Target, out: Path, **options: Any) -> Iterator[Sample]:
+    steer = target.steer
     if "boost" in options:
         words = {"positive": "positive_words", "negative": NEGATIVE_WORDS.split()}
-        bag = Topic(words.get(target.name, target.name))
-        ids = [ids[0] for word in bag.words if len(ids := model.tokenizer.encode(f" {word}")) == 1]
-        in_bag_V = tf.constant(np.isin(np.arange(model.config.vocab_size), ids), tf.float32)
-        settings = Settings(strength=options.pop("boost"), **options)
-        binding = bind(model, (), settings)._replace(
-            plan=Plan(boost, (no_loss,)), steering=Steering((tf.ones(()),), ((in_bag_V,),))
-        )
-        return batching.samples(model, target.prompts, binding, settings, False)
-    steer = target.steer
+        steer = [Boost(Topic(words.get(target.name, target.name)), options.pop("boost"))]
     if options.pop("published", False):
         options |= PUBLISHED_BAG if target.topics else PUBLISHED_HEAD
     if options.pop("learned", False):

@@ -9,26 +9,31 @@ if TYPE_CHECKING:
     from decoding.steering.attribute import Attribute
     from decoding.steering.classifier import Classifier
     from decoding.steering.control import Control
+    from decoding.steering.descriptions import About, Tone
     from decoding.steering.losses import Step
     from decoding.steering.topic import Topic
 
 __all__ = [
+    "About",
     "Attribute",
     "Classifier",
     "Control",
     "Sample",
     "Step",
+    "Tone",
     "Topic",
     "generate_samples",
     "generate_text",
     "stream_text",
 ]
 _MODULE_OF = {
+    "About": "steering.descriptions",
     "Attribute": "steering.attribute",
     "Classifier": "steering.classifier",
     "Control": "steering.control",
     "Sample": "samples",
     "Step": "steering.losses",
+    "Tone": "steering.descriptions",
     "Topic": "steering.topic",
     "generate_samples": "api",
     "generate_text": "api",

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, Protocol
+from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, WRITING, Protocol
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import flags, goal_flags
 from gpt_keras_common.commands import Parser, command, notice
@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 _DEFAULT_SAMPLES = 140
 _MAX_SAMPLE_FILE_BYTES = 50 * 2**20
-_MOODS = {"positive words": True, "positive": True, "negative": False}  # By the name of a bag or control.
+_MOODS = {
+    "positive words": True,
+    "positive": True,
+    "negative": False,
+}  # By the name of a bag, control or tone.
 Run = tuple[str, list[dict[str, Any]], float | None]  # A row's name, its samples, and the seconds they took.
 
 
@@ -59,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     options: dict[str, Any] = {"seed": 0} | flags.options(parser, args)
     if not (goal_flags.steers(args) or args.samples):
-        parser.error("give something to evaluate: -B, -D, --control or --samples")
+        parser.error("give something to evaluate: --about, --tone, -B, -D, --control or --samples")
     if args.strengths and (args.strength is not None or args.samples):
         parser.error("--strengths goes with neither --strength nor --samples")
     for strength in args.strengths or ():
@@ -73,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
     check_new(out)
     steer = goal_flags.goals(args)
-    protocol = PROTOCOLS[args.protocol] if args.protocol else PAPER
+    protocol = PROTOCOLS[args.protocol] if args.protocol else WRITING if args.descriptions else PAPER
     topics, positive = _targets(args, steer, protocol)
     about: dict[str, Any] = {"judges": judges.names(protocol), "topics": topics, "positive": positive}
     if protocol is not PAPER:
@@ -92,6 +96,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             "classes": args.class_label,
             "controls": args.control,
         }
+        if args.descriptions:
+            about["descriptions"] = args.descriptions
         about["settings"] = Settings(**options).unsteered() | options
         runs = _generate(args, prompts, steer, options)
 
@@ -120,7 +126,8 @@ def _targets(
     args: argparse.Namespace, steer: "Sequence[Goal]", protocol: Protocol = PAPER
 ) -> tuple[tuple[str, ...], bool | None]:
     """What the judges look for: the topics, and whether the text should be positive."""
-    from decoding import Classifier
+    from decoding import About, Classifier, Tone
+    from decoding.steering.tones import tone_name
 
     def names(given: Sequence[str]) -> list[str]:
         return [
@@ -135,7 +142,14 @@ def _targets(
         for head in steer
         if isinstance(head, Classifier) and head.label.removeprefix("very_") in ("positive", "negative")
     ] + [_MOODS[name] for name in named if name in _MOODS]
-    topics = (args.topic,) if args.topic else tuple(name for name in named if name not in _MOODS)
+    wanted += [
+        _MOODS[tone_name(tone.text)] == (tone.weight > 0)
+        for tone in steer
+        if isinstance(tone, Tone) and tone_name(tone.text) in _MOODS
+    ]
+    subjects = [goal.text for goal in steer if isinstance(goal, About) and goal.weight > 0]
+    subjects += [name for name in named if name not in _MOODS]
+    topics = [args.topic] if args.topic else subjects
     positive = args.sentiment == "positive" if args.sentiment else next(iter(wanted), None)
     if not topics and positive is None:
         notice("no judge knows this target, so control is not measured; see --topic and --sentiment")

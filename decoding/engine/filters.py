@@ -61,10 +61,15 @@ def repeats(tokens_BS: tf.Tensor, last_B: tf.Tensor, n: Any, vocab_size: int) ->
     too_far_back_BN = back_N >= n_B1 - 1
     follows_BS = tf.reduce_all((before_BSN == newest_BN[:, None]) | too_far_back_BN[:, None], -1)
     follows_BS &= (slot_S >= n_B1) & (slot_S <= last_B[:, None])
+    return tokens_among(tokens_BS, follows_BS, vocab_size)
 
+
+@ops.fused
+def tokens_among(tokens_BS: tf.Tensor, chosen_BS: tf.Tensor, vocab_size: int) -> tf.Tensor:
+    """Which tokens stand in any of each row's chosen slots: [B, V]."""
     rows = tokens_BS.shape[0]
     index_BS = tokens_BS + vocab_size * tf.range(rows)[:, None]
-    counts = tf.math.unsorted_segment_sum(tf.cast(follows_BS, tf.int32), index_BS, rows * vocab_size)
+    counts = tf.math.unsorted_segment_sum(tf.cast(chosen_BS, tf.int32), index_BS, rows * vocab_size)
     return tf.reshape(counts, [rows, vocab_size]) > 0
 
 

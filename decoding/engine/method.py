@@ -4,7 +4,7 @@ A method is a frozen dataclass. Its fields are what shapes the compiled program,
 Everything else, such as weights and tables, comes as its `inputs`: tensors with a row axis.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,8 +35,6 @@ class Method:
 
     # Whether its memories are run in the same pass over the weights as the clean one, as `view.beside`.
     runs_beside_clean = False
-    # Whether those passes need logits. Without, they save the largest product of a pass.
-    reads_logits = True
     # Whether it takes gradients through the model.
     takes_gradients = False
 
@@ -67,6 +65,15 @@ class Method:
     def adjust(self, inputs: Any, view: View) -> Adjustment | None:
         """For a method that changes the model itself in every pass. `view` has no passes yet."""
         return None
+
+    def to_project(
+        self, state: MethodState, clean_BD: tf.Tensor, beside: Sequence[tf.Tensor]
+    ) -> list[tf.Tensor | None]:
+        """For each of its passes beside the clean one, the hidden state to take logits from, or None.
+
+        Logits are the largest product of a pass, so all that a step needs are taken at once.
+        """
+        return list(beside)
 
     def steer(self, inputs: Any, state: MethodState, view: View) -> Outcome:
         return Outcome()

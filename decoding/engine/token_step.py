@@ -100,17 +100,26 @@ def look(model: Transformer, plan: Plan, state: State, given: Given, writing_B: 
     if adjustments := [adjustment for adjustment in offered if adjustment is not None]:
         view = replace(view, adjustment=tf.nest.map_structure(lambda *parts: tf.add_n(parts), *adjustments))
 
-    memories, with_logits, watched = [state.text.memory], [True], []
+    memories, watched = [state.text.memory], []
     for method, kept in zip(plan.methods, state.methods, strict=True):
         for memory in kept.memories if method.runs_beside_clean else ():
             memories.append(memory)
-            with_logits.append(method.reads_logits)
             if method.takes_gradients:
                 watched.append(memory.mem_v)
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(watched)
-        clean, *beside = view.run(memories, with_logits)
+        clean, *beside = view.run(memories, lambda hidden: _to_project(plan, state, hidden))
     return replace(view, clean=clean, beside=tuple(beside), tape=tape)
+
+
+def _to_project(plan: Plan, state: State, hidden: list[tf.Tensor]) -> list[tf.Tensor | None]:
+    """The clean hidden state, then what each method makes of its own."""
+    clean_BD, beside = hidden[0], iter(hidden[1:])
+    wanted = [clean_BD]
+    for method, kept in zip(plan.methods, state.methods, strict=True):
+        if method.runs_beside_clean:
+            wanted += method.to_project(kept, clean_BD, list(itertools.islice(beside, len(kept.memories))))
+    return wanted
 
 
 def is_end(model: Transformer, token_B: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """One decoding step as a steering method sees it: the text, the settings, and passes through the model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class Pass(NamedTuple):
     """The model's output for each row's newest token, on one memory."""
 
     hidden: tf.Tensor  # [B, D]
-    logits: tf.Tensor  # [B, V], or None for a method that does not read them.
+    logits: tf.Tensor  # [B, V]. For a pass beside the clean one, as its method's `to_project` asks.
     entry: Memory  # The token's keys and values.
 
 
@@ -51,13 +51,16 @@ class View:
         """Each row's strength for this token: 0 once `grad_length` tokens have been written."""
         return tf.where(self.text.count < self.settings.grad_length, self.settings.strength, 0.0)
 
-    def run(self, memories: Sequence[Memory], with_logits: Sequence[bool] | None = None) -> list[Pass]:
-        """Each row's newest token on each of the memories, in one pass over the weights."""
+    def run(self, memories: Sequence[Memory], to_project: Callable[[list], list] = list) -> list[Pass]:
+        """Each row's newest token on each of the memories, in one pass over the weights.
+
+        `to_project` may replace any of the hidden states before logits are taken, or leave it out with None.
+        """
         count = len(memories)
         hidden_B1D, entries = self.forward(tf.tile(self.text.recent(1), [count, 1]), memories)
         hidden = tf.split(hidden_B1D[:, 0], count)
-        wanted = [number for number in range(count) if with_logits is None or with_logits[number]]
-        logits = dict(zip(wanted, self.logits([hidden[number] for number in wanted]), strict=True))
+        wanted = {number: state for number, state in enumerate(to_project(hidden)) if state is not None}
+        logits = dict(zip(wanted, self.logits(list(wanted.values())), strict=True))
         pieces = [tf.split(tensor, count) for tensor in tf.nest.flatten(entries)]
         return [
             Pass(hidden[n], logits.get(n), tf.nest.pack_sequence_as(entries, [piece[n] for piece in pieces]))

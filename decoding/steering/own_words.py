@@ -28,6 +28,11 @@ def own_stems(description: str) -> set[str]:
     return {stem(word) for word in words_in(description) if word not in FUNCTION_WORDS}
 
 
+def own_forms(description: str) -> set[str]:
+    """Each of the description's own words with every ending. Some of these are not English."""
+    return {base + ending for base in own_stems(description) for ending in ("", *_ENDINGS)}
+
+
 def without_own_words(text: str, description: str) -> str:
     stems = own_stems(description)
     return re.sub(r" ?([^\W\d_]+)", lambda word: "" if stem(word[1].lower()) in stems else word[0], text)

@@ -29,7 +29,7 @@ def tilted(
     gain_BV = _gains(log_p_BV, log_perturbed_BV, level_off)
     # A token that the text already has gains nothing, so steering cannot feed a loop.
     gain_BV = tf.where(used_BV | (log_perturbed_BV < likeliest_BN[:, -1:]), 0.0, gain_BV)
-    direction_BV = _without_heat(gain_BV, log_p_BV)
+    direction_BV = without_heat(gain_BV, log_p_BV)
 
     log_p_BN = tf.nn.log_softmax(tf.gather(log_p_BV, shortlist_BN, batch_dims=1))
     tilt_B = _tilt_for(budget_B, log_p_BN, tf.gather(direction_BV, shortlist_BN, batch_dims=1))
@@ -45,7 +45,7 @@ def _gains(log_p_BV: tf.Tensor, log_perturbed_BV: tf.Tensor, level_off: bool) ->
     return tf.tanh(gain_BV / _LEVEL) if level_off else gain_BV
 
 
-def _without_heat(gain_BV: tf.Tensor, log_p_BV: tf.Tensor) -> tf.Tensor:
+def without_heat(gain_BV: tf.Tensor, log_p_BV: tf.Tensor) -> tf.Tensor:
     """Gains favour rare tokens, which only raises the temperature. Take out their regression on log p."""
     p_BV = tf.exp(log_p_BV)
     centred_BV = log_p_BV - tf.reduce_sum(p_BV * log_p_BV, -1, keepdims=True)

@@ -1,0 +1,158 @@
+"""Steering by description: the model reads the text after a description, and after its opposite.
+
+The two readings give q and r. A token's contrast, log q − log r, says how much it speaks for the description,
+as in classifier-free guidance (arXiv 2306.17806). Whatever the frame around both does to the text cancels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from decoding.engine.method import Method, Outcome, Read
+from decoding.engine.state import MethodState, Text
+from decoding.engine.view import View
+from decoding.steering import pushing
+from decoding.steering.pushing import Manner
+from gpt_keras import Transformer
+
+# One step's contrast is partly about grammar. In a mean over steps that cancels, and the subject is left.
+_NEWEST_SHARE = 0.5  # The newest step counts by this much, beside the mean.
+_MEAN_STEPS = 20  # The mean is over about this many steps.
+
+
+class Preface(NamedTuple):
+    """What a memory holds between the start token and the text."""
+
+    ids: tf.Tensor  # Padded on the right.
+    size: tf.Tensor
+
+
+class ContrastInputs(NamedTuple):
+    described: Preface
+    opposite: Preface
+    own_tokens: tf.Tensor  # [V]: whether a token is one of the description's own words.
+    weight: tf.Tensor
+    manner: Manner
+
+
+class Notes(NamedTuple):
+    """What is kept for each description."""
+
+    mean_difference: tf.Tensor  # [B, D], between the hidden states that give q and r.
+    steps: tf.Tensor  # How many steps that mean has seen.
+    shown: tf.Tensor  # How clearly the latest tokens have shown what is described: a fading sum.
+    evidence: tf.Tensor  # How much the newest token spoke for the description, for ranking.
+
+
+@dataclass(frozen=True)
+class Contrast(Method):
+    """Each description has two memories, one after the other, and its own notes. Their pushes add up."""
+
+    descriptions: int
+    preface_size: int
+    ranks: bool
+
+    runs_beside_clean = True
+
+    @property
+    def memory_copies(self) -> float:
+        return 2 * self.descriptions
+
+    @property
+    def preface(self) -> int:
+        return self.preface_size
+
+    @property
+    def ranked_goals(self) -> int:
+        return self.descriptions if self.ranks else 0
+
+    def start(
+        self, model: Transformer, inputs: Sequence[ContrastInputs], text: Text, read: Read
+    ) -> MethodState:
+        prefaces = [preface for given in inputs for preface in (given.described, given.opposite)]
+        memories = tuple(read(*_after_preface(preface, text)).memory for preface in prefaces)
+        zeros_B = tf.zeros(text.count.shape)
+        # When the window slides, the text is under way and needs no fresh start.
+        notes = [
+            Notes(
+                tf.zeros_like(text.hidden_sum),
+                zeros_B,
+                tf.where(text.count > 0, given.manner.enough, 0.0),
+                zeros_B,
+            )
+            for given in inputs
+        ]
+        return MethodState(memories, tuple(notes))
+
+    def to_project(
+        self, state: MethodState, clean_BD: tf.Tensor, beside: Sequence[tf.Tensor]
+    ) -> list[tf.Tensor | None]:
+        """Logits are linear in the hidden state, so one projection gives a contrast, and not two.
+
+        The difference rides on the clean state, because 8-bit products are accurate only for usual states.
+        """
+        wanted: list[tf.Tensor | None] = []
+        for notes, described_BD, opposite_BD in zip(state.notes, beside[::2], beside[1::2], strict=True):
+            difference_BD = described_BD - opposite_BD
+            wanted += [clean_BD + _new_mean(notes, difference_BD) + _NEWEST_SHARE * difference_BD, None]
+        return wanted
+
+    def steer(self, inputs: Sequence[ContrastInputs], state: MethodState, view: View) -> Outcome:
+        logits_BV, contrasts, differences = view.clean.logits, [], []
+        passes = zip(inputs, state.notes, view.beside[::2], view.beside[1::2], strict=True)
+        for given, notes, described, opposite in passes:
+            contrast_BV = pushing.centred(described.logits - view.clean.logits, view.clean.logits)
+            logits_BV += pushing.push(
+                contrast_BV, given.weight, given.manner, given.own_tokens, notes.shown, view
+            )
+            contrasts.append(contrast_BV)
+            differences.append(described.hidden - opposite.hidden)
+        logits_BV += pushing.safeguards(
+            [given.weight for given in inputs], [given.manner for given in inputs], view
+        )
+
+        def next_notes(token_B: tf.Tensor) -> tuple[Notes, ...]:
+            is_new_B = ~tf.gather(view.used, token_B, batch_dims=1)
+            kept = []
+            for given, notes, contrast_BV, difference_BD in zip(
+                inputs, state.notes, contrasts, differences, strict=True
+            ):
+                contrast_B = tf.gather(contrast_BV, token_B, batch_dims=1)
+                cap_B = given.manner.cap
+                kept.append(
+                    Notes(
+                        mean_difference=_new_mean(notes, difference_BD),
+                        steps=notes.steps + 1,
+                        shown=pushing.shown_after(
+                            notes.shown, tf.sign(given.weight) * contrast_B, given.manner
+                        ),
+                        evidence=tf.where(is_new_B, tf.clip_by_value(contrast_B, -cap_B, cap_B), 0.0),
+                    )
+                )
+            return tuple(kept)
+
+        return Outcome(
+            logits=logits_BV,
+            memories=state.memories,
+            entries=tuple(run.entry for run in view.beside),
+            notes=next_notes,
+            losses=tuple(-notes.evidence for notes in state.notes) if self.ranks else (),
+        )
+
+
+def _new_mean(notes: Notes, difference_BD: tf.Tensor) -> tf.Tensor:
+    steps_B1 = tf.minimum(notes.steps + 1, _MEAN_STEPS)[:, None]
+    return notes.mean_difference + (difference_BD - notes.mean_difference) / steps_B1
+
+
+def _after_preface(preface: Preface, text: Text) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each row's start token, preface and text, padded on the right, and how many tokens that makes."""
+    sizes_B = preface.size + text.memory.lengths + 1
+    # In `joined`, the preface's padding lies between it and the text. Positions past the preface skip it.
+    joined_BN = tf.concat([text.tokens[:, :1], preface.ids, text.tokens[:, 1:]], 1)
+    padding_B1 = preface.ids.shape[1] - preface.size[:, None]
+    position_T = tf.range(tf.reduce_max(sizes_B))
+    source_BT = position_T + tf.where(position_T > preface.size[:, None], padding_B1, 0)
+    return tf.gather(joined_BN, source_BT, batch_dims=1), sizes_B
