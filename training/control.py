@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from data.flags import add_reading_flags
 from decoding.terminal import goal_flags
 from gpt_keras_common.commands import Parser, command, load_tensorflow
 
@@ -63,6 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--data", nargs="+", metavar="PATH", help="example texts, in place of goals")
     add("--steps", type=int, default=_STEPS, help="default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
+    add_reading_flags(parser)
     goal_flags.add_goals(parser, controls=False)
     args = parser.parse_args(argv)
     goal_flags.check_goals(parser, args)
@@ -76,7 +78,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     from training.fitting.examples import read_passages
 
     check_new(args.out, ".keras")
-    steer, texts = goal_flags.goals(args), read_passages(args.data, args.seed) if args.data else ()
+    steer = goal_flags.goals(args)
+    texts: Sequence[str] = ()
+    if args.data:
+        texts = read_passages(args.data, args.seed, args.unwrap, args.text_column)
     model = gpt_keras.load(args.model)
     train_control(model, args.out, steer=steer, texts=texts, steps=args.steps, seed=args.seed, progress=True)
     given = ["--model", args.model, "--control", args.out]

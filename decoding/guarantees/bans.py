@@ -22,10 +22,15 @@ class Bans(Rule):
 
     def objection(self) -> Redo | None:
         draft = self.draft
-        clear = self._tokens_before_doubt(len(draft) - 1)
-        start = draft.size_after(clear)
-        if draft.finish_reason:  # A stop string may have cut the text back to the middle of a word.
-            start = min(start, max(0, len(draft.text) - 1))
+        if draft.finish_reason == "stop":
+            # The cut may leave a longer word's banned beginning. Only what came before it was ever in doubt.
+            uncut = draft.branch()
+            uncut.take_back(len(draft) - 1)
+            clear = Bans(uncut).firm_tokens()
+            start = min(draft.size_after(clear), max(0, len(draft.text) - 1))
+        else:
+            clear = self._tokens_before_doubt(len(draft) - 1)
+            start = draft.size_after(clear)
         following = self._characters_after_bans(start, len(draft.text))
         if any(following) or (following and draft.finish_reason):
             return Redo(keep=clear, avoid=True)

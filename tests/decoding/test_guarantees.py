@@ -123,11 +123,11 @@ def test_a_required_phrase_goes_where_the_model_expects_it(tiny_tokenizer):
 
     def logits_after(draft):
         logits = np.zeros(tiny_tokenizer.vocab_size)
-        logits[the if len(draft) == 12 else day] = 20
+        logits[the if len(draft) == 7 else day] = 20
         logits[moon] = 15 if draft.token_ids[-1:] == [the] else 0
         return logits
 
-    assert write(tiny_tokenizer, logits_after, require="moon", length=40).token_ids[12:14] == [the, moon]
+    assert write(tiny_tokenizer, logits_after, require="moon", length=40).token_ids[7:9] == [the, moon]
 
 
 def test_required_phrases_are_spread_out_and_fill_a_length_that_just_holds_them(tiny_tokenizer):
