@@ -20,13 +20,13 @@ import tensorflow as tf
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
-from benchmarks.steering_tasks import TASKS, Target
+from benchmarks.steering_tasks import TASKS, Target, keeps_guarantees
 from decoding import Control, Sample, Topic, generate_samples
 from decoding.engine.method import Method, Outcome
 from decoding.engine.state import MethodState
 from decoding.engine.view import View
 from decoding.evaluation import report
-from decoding.evaluation.intervals import Estimate
+from decoding.evaluation.intervals import Estimate, wilson
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import PROTOCOLS
 from decoding.settings import Settings
@@ -134,7 +134,7 @@ class Table:
         options |= {"batch_size": 32, "quantize": self.args.quantize, "length": targets[0].length}
         share = math.ceil(self.args.samples / len(targets))
         unsteered = options.get("strength") == 0 and "best_of" not in options
-        judged, seconds = [], 0.0
+        judged, guaranteed, seconds = [], [], 0.0
         for number, target in enumerate(targets):
             if unsteered:
                 drawn = self._unsteered(targets, number, share, options)
@@ -143,7 +143,11 @@ class Table:
                 drawn = kept(path, partial(self._steered, target, number, share, options))
             seconds += drawn["seconds"]
             judged += [Judged(*pair, target.topics, target.positive) for pair in drawn["texts"]]
-        return {"seconds": seconds, "measures": measure(judged, self.protocol), "samples": judged}
+            guaranteed += [keeps_guarantees(target, text) for _, text in drawn["texts"] if target.options]
+        measures = measure(judged, self.protocol)
+        if guaranteed:
+            measures = {"control": wilson(np.array(guaranteed))} | measures
+        return {"seconds": seconds, "measures": measures, "samples": judged}
 
     def _steered(self, target: Target, number: int, share: int, options: dict[str, Any]) -> dict[str, Any]:
         if "learned" in options and not control_path(self.folder, target).exists():

@@ -1,11 +1,25 @@
 """What the rows of the steering table ask for: prompts, steering, and what the judges should find."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import decoding
 from decoding.evaluation.protocol import INVITING_PROMPTS, PAPER, SUBJECTS, TOPICS, Protocol
+
+# Model-written, and no tuning saw them. The banned words are common ones, so that most samples meet one.
+REQUIRED = (
+    ("the old inspector", "brass key", "river"),
+    ("a wooden box", "my sister", "yesterday"),
+    ("black coffee", "the doctor", "whispered"),
+    ("an empty room", "London", "music"),
+    ("the first time", "blue paint", "a small dog"),
+    ("Mrs. Hale", "the library", "thunder"),
+    ("green apples", "across the street", "forgot"),
+)
+BANNED = """back day good great just life like little man new old people really said thing time very way world
+year"""
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,24 @@ def away(protocol: Protocol) -> list[Target]:
     ]
 
 
+def required(protocol: Protocol) -> list[Target]:
+    return [Target(phrases[0], protocol.topic_prompts, options={"require": phrases}) for phrases in REQUIRED]
+
+
+def banned(protocol: Protocol) -> list[Target]:
+    return [Target("ban", protocol.topic_prompts, options={"ban": BANNED.split()})]
+
+
+def keeps_guarantees(target: Target, text: str) -> bool:
+    """Checked without the product's own matching."""
+
+    def has(phrase: str, flags: int = 0) -> bool:
+        return bool(re.search(rf"\b{re.escape(phrase)}\b", text, flags))
+
+    has_all = all(has(phrase) for phrase in target.options.get("require", ()))
+    return has_all and not any(has(word, re.IGNORECASE) for word in target.options.get("ban", ()))
+
+
 TASKS: dict[str, Callable[[Protocol], list[Target]]] = {
     "topic": bags,
     "positive": lambda protocol: head(protocol, "positive"),
@@ -71,5 +103,7 @@ TASKS: dict[str, Callable[[Protocol], list[Target]]] = {
     "negative tone": lambda protocol: tone(protocol, "negative"),
     "about and tone": about_and_tone,
     "away": away,
+    "require": required,
+    "ban": banned,
     "about, 300 tokens": lambda protocol: about(protocol, length=300),
 }

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import signal
@@ -50,8 +51,22 @@ def _xla_function():
 @pytest.fixture(autouse=True)
 def _xla_if_marked(request, monkeypatch, _xla_function):
     if request.node.get_closest_marker("xla"):
+        from gpt_keras.backends import int8
+
         monkeypatch.setattr("tensorflow.function", _xla_function[0])
         monkeypatch.setattr("decoding.engine.programs._programs", _xla_function[1])
+        # Not the plain graphs that an unmarked test may have left in this cache.
+        monkeypatch.setattr(int8, "_compiled", functools.cache(int8._compiled.__wrapped__))
+
+
+@pytest.fixture
+def grappler():
+    """TensorFlow's graph optimizer, which users have on and the other tests leave off."""
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,9 @@ from gpt_keras import Transformer
 from gpt_keras.backends.active import using
 from gpt_keras.backends.xla import EXACT, Backend
 
-MAX_PROGRAMS = 16  # For each model. One for gpt2 takes about 35 MB.
+# For each model. Letting a program go frees its graph, but TensorFlow keeps XLA's machine code until the
+# process ends, and would compile a second copy. So the limit lies above what the usual shapes come to.
+MAX_PROGRAMS = 64
 _lock = threading.Lock()
 _programs: weakref.WeakKeyDictionary[Transformer, OrderedDict[Hashable, Any]] = weakref.WeakKeyDictionary()
 

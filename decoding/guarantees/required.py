@@ -70,7 +70,7 @@ class _Phrase:
 
     @property
     def lead(self) -> float:
-        """How far its best place stands out. Log-probabilities themselves only tell rare words from common."""
+        """How far its best place stands out. Bare log-probabilities only tell rare words from common."""
         return self.places[0].log_prob - statistics.fmean(place.log_prob for place in self.places)
 
 
@@ -88,7 +88,7 @@ class _Trials:
         return len(self._draft) < self.current.start + len(self.current.tokens)
 
     def next_redo(self) -> Redo | None:
-        """The way to the next place, once the phrase stands at the current one. None if it is to stay there."""
+        """The way to the next place, once the phrase stands at the current one. None if it stays there."""
         here = self.current
         log_prob = sum(token.log_prob for token in self._draft.tokens[here.start :])
         if self._best is None or log_prob > self._best.log_prob:
@@ -159,7 +159,7 @@ class Required(Rule):
                 phrase.end = None
 
     def _search(self, log_probs_V: np.ndarray) -> Redo | None:
-        """Note how well each phrase would stand in place of the newest token. When the search ends, try one."""
+        """Note how well each phrase would stand in place of the newest token. At the search's end, try one."""
         start, missing, last_end = len(self.draft) - 1, self._missing(), self._last_end()
         latest = self._length - sum(len(phrase.spaced) for phrase in missing)
         gap = min(_LONGEST_GAP, (latest - last_end) / (len(missing) + 1))
@@ -217,4 +217,6 @@ class Required(Rule):
     def _open_ends(self, count: int) -> list[tuple[_Phrase, _End]]:
         """The phrases that no character follows in the text of `count` tokens."""
         size = self.draft.size_after(count)
-        return [(phrase, phrase.end) for phrase in self._phrases if phrase.end and size <= phrase.end.characters]
+        return [
+            (phrase, phrase.end) for phrase in self._phrases if phrase.end and size <= phrase.end.characters
+        ]

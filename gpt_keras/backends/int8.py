@@ -148,10 +148,12 @@ def _linear(x: tf.Tensor, forth: Callable, width: int, back: Callable) -> tf.Ten
         y.set_shape([x.shape[0], width])
         return tf.cast(y, x.dtype)
 
+    input_width = x.shape[1]  # The gradient must not hold `x` itself: see `xla._for_backward`.
+
     @tf.custom_gradient
     def apply(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
         def gradient(dy: tf.Tensor) -> tf.Tensor:
-            return call(back, dy, x.shape[1])
+            return call(back, dy, input_width)
 
         return call(forth, x, width), gradient
 

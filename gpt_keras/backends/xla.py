@@ -3,6 +3,7 @@
 Axis letters: R rows, I inputs, O outputs. The others are as in `gpt_keras.shapes`.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -77,15 +78,28 @@ def _real_transpose(x: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    x, weight = _for_backward(x_RI), _for_backward(weight_OI)
+
     def backward(upstream_RO: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return _out_to_in(upstream_RO, weight_OI), tf.matmul(upstream_RO, x_RI, transpose_a=True)
+        return _out_to_in(upstream_RO, weight()), tf.matmul(upstream_RO, x(), transpose_a=True)
 
     return _in_to_out(x_RI, weight_OI), backward
 
 
 @tf.custom_gradient
 def _blend_few(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    y, weight = _for_backward(y_RO), _for_backward(weight_OI)
+
     def backward(upstream_RI: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return _in_to_out(upstream_RI, weight_OI), tf.matmul(y_RO, upstream_RI, transpose_a=True)
+        return _in_to_out(upstream_RI, weight()), tf.matmul(y(), upstream_RI, transpose_a=True)
 
     return _out_to_in(y_RO, weight_OI), backward
+
+
+def _for_backward(tensor: tf.Tensor) -> Callable[[], tf.Tensor]:
+    """Gives `tensor` back to a custom gradient, without keeping its graph alive.
+
+    TensorFlow keeps each custom gradient that it has traced for as long as the process lives. One that held a
+    tensor would hold the whole program, and the model's weights with it.
+    """
+    return weakref.ref(tensor) if tf.is_symbolic_tensor(tensor) else lambda: tensor

@@ -131,6 +131,18 @@ def test_the_program_used_longest_ago_is_freed(make_model, monkeypatch):
     assert [program() is not None for program in kept] == [True, False, True, True]
 
 
+def test_a_program_that_is_let_go_takes_its_graph_and_the_weights_with_it(make_model):
+    model = make_model(layers=1)
+    generate_text(model, "The", steer=WAR, length=2)
+    program = next(reversed(programs._programs[model].values()))
+    (function,) = program._list_all_concrete_functions()
+    graph, weights = weakref.ref(function.graph), weakref.ref(model.embedding.tokens.value.handle)
+    del program, function, model
+    for _ in range(3):  # Each round finds what the finalisers of the last let go.
+        gc.collect()
+    assert graph() is None and weights() is None
+
+
 def test_a_batch_is_lowered_to_fit_in_memory_and_a_row_that_cannot_is_refused(tiny_model, monkeypatch):
     def with_room_for(rows):
         row = capacity.row_bytes(tiny_model, bind(tiny_model, (), Settings()).plan, 64)

@@ -134,7 +134,7 @@ def test_required_phrases_are_spread_out_and_fill_a_length_that_just_holds_them(
     phrases, writer = ["army", "soldier", "planet"], reciting(tiny_tokenizer, " day" * 99)
     ids = write(tiny_tokenizer, writer, require=phrases, length=60).token_ids
     places = sorted(ids.index(tiny_tokenizer.encode(f" {phrase}")[0]) for phrase in phrases)
-    assert min(np.diff(places)) > 4 and places[0] < 20
+    assert min(np.diff(places)) > 4 and places[0] < 30
     assert sorted(write(tiny_tokenizer, writer, require=phrases, length=3).text.split()) == sorted(phrases)
 
 

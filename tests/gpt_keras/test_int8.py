@@ -76,7 +76,8 @@ def test_pplm_pushes_as_in_float32(tiny_model):
 
 
 @pytest.mark.parametrize("options", [{"stepsize": 0.5, "num_iterations": 2}, {"horizon_length": 1}])
-def test_writing_in_place_changes_nothing(tiny_model, tiny_head_path, monkeypatch, options):
+@pytest.mark.xla
+def test_writing_in_place_changes_nothing(tiny_model, tiny_head_path, monkeypatch, grappler, options):
     """With several streams, a look-ahead, rows that stop early and a context that fills."""
     steer = [Topic(["army", "war"]), Classifier(tiny_head_path, "positive")]
     options = options | {"steer": steer, "num_samples": 3, "length": 12, "stop": "e", "seed": 0}
@@ -86,6 +87,7 @@ def test_writing_in_place_changes_nothing(tiny_model, tiny_head_path, monkeypatc
         return list(generate_samples(tiny_model, ["The war", " war" * 58], quantize="int8", **options))
 
     in_place = write()
+    assert int8._compiled.cache_info().currsize  # The arithmetic between products was compiled here and now.
     monkeypatch.delattr(int8.Rounded, "write")
     assert write() == in_place
 
