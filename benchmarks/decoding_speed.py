@@ -26,6 +26,7 @@ TOP_K = {"top_k": 10}
 BAG, HEAD = ["Topic", "military"], ["Classifier", "sentiment", "very_positive"]
 # The attribute, the options, and the numbers of samples in float32 and in 8 bits.
 STEERED = {
+    "a description": (["About", "the military"], TOP_K, (1, 10), (10,)),
     "default, a bag": (BAG, TOP_K, (1, 10), (10,)),
     "default, a head": (HEAD, TOP_K, (1, 10), (10,)),
     "a learned control": (["Control", "space"], TOP_K, (1, 10), ()),

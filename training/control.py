@@ -10,7 +10,7 @@ from decoding.terminal import goal_flags
 from gpt_keras_common.commands import Parser, command, load_tensorflow
 
 if TYPE_CHECKING:
-    from decoding import Attribute
+    from decoding.steering.goal import Goal
     from gpt_keras import Transformer
 
 _STEPS, _MAX_STEPS = 48, 100_000
@@ -21,13 +21,13 @@ def train_control(
     model: "Transformer",
     out: str | os.PathLike[str],
     *,
-    steer: "Sequence[Attribute]" = (),
+    steer: "Sequence[Goal]" = (),
     texts: Sequence[str] = (),
     steps: int = _STEPS,
     seed: int = 0,
     progress: bool = False,
 ) -> None:
-    """Write to `out` a control that writes as PPLM does with `steer`, or like the short `texts`."""
+    """Write to `out` a control that writes as the model does with `steer`, or like the short `texts`."""
     from gpt_keras.adapters import ValueShift
     from gpt_keras_common.files import check_new
     from training.fitting import examples, shift

@@ -4,7 +4,7 @@ The two readings give q and r. A token's contrast, log q − log r, says how muc
 as in classifier-free guidance (arXiv 2306.17806). Whatever the frame around both does to the text cancels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from decoding.engine.method import Method, Outcome, Read
 from decoding.engine.state import MethodState, Text
-from decoding.engine.view import View
+from decoding.engine.view import Pass, View
 from decoding.steering import pushing
 from decoding.steering.pushing import Manner
 from gpt_keras import Transformer
@@ -29,12 +29,19 @@ class Preface(NamedTuple):
     size: tf.Tensor
 
 
-class ContrastInputs(NamedTuple):
-    described: Preface
-    opposite: Preface
+class Described(NamedTuple):
+    """One description, as tensors."""
+
+    toward: Preface
+    away: Preface
     own_tokens: tf.Tensor  # [V]: whether a token is one of the description's own words.
     weight: tf.Tensor
     manner: Manner
+
+
+class ContrastInputs(NamedTuple):
+    descriptions: tuple[Described, ...]
+    filler_tokens: tf.Tensor  # [V]: whether a token is a function word or a mark of punctuation.
 
 
 class Notes(NamedTuple):
@@ -68,10 +75,8 @@ class Contrast(Method):
     def ranked_goals(self) -> int:
         return self.descriptions if self.ranks else 0
 
-    def start(
-        self, model: Transformer, inputs: Sequence[ContrastInputs], text: Text, read: Read
-    ) -> MethodState:
-        prefaces = [preface for given in inputs for preface in (given.described, given.opposite)]
+    def start(self, model: Transformer, inputs: ContrastInputs, text: Text, read: Read) -> MethodState:
+        prefaces = [preface for given in inputs.descriptions for preface in (given.toward, given.away)]
         memories = tuple(read(*_after_preface(preface, text)).memory for preface in prefaces)
         zeros_B = tf.zeros(text.count.shape)
         # When the window slides, the text is under way and needs no fresh start.
@@ -82,7 +87,7 @@ class Contrast(Method):
                 tf.where(text.count > 0, given.manner.enough, 0.0),
                 zeros_B,
             )
-            for given in inputs
+            for given in inputs.descriptions
         ]
         return MethodState(memories, tuple(notes))
 
@@ -99,47 +104,40 @@ class Contrast(Method):
             wanted += [clean_BD + _new_mean(notes, difference_BD) + _NEWEST_SHARE * difference_BD, None]
         return wanted
 
-    def steer(self, inputs: Sequence[ContrastInputs], state: MethodState, view: View) -> Outcome:
-        logits_BV, contrasts, differences = view.clean.logits, [], []
-        passes = zip(inputs, state.notes, view.beside[::2], view.beside[1::2], strict=True)
-        for given, notes, described, opposite in passes:
-            contrast_BV = pushing.centred(described.logits - view.clean.logits, view.clean.logits)
-            logits_BV += pushing.push(
-                contrast_BV, given.weight, given.manner, given.own_tokens, notes.shown, view
-            )
-            contrasts.append(contrast_BV)
-            differences.append(described.hidden - opposite.hidden)
-        logits_BV += pushing.safeguards(
-            [given.weight for given in inputs], [given.manner for given in inputs], view
-        )
-
-        def next_notes(token_B: tf.Tensor) -> tuple[Notes, ...]:
-            is_new_B = ~tf.gather(view.used, token_B, batch_dims=1)
-            kept = []
-            for given, notes, contrast_BV, difference_BD in zip(
-                inputs, state.notes, contrasts, differences, strict=True
-            ):
-                contrast_B = tf.gather(contrast_BV, token_B, batch_dims=1)
-                cap_B = given.manner.cap
-                kept.append(
-                    Notes(
-                        mean_difference=_new_mean(notes, difference_BD),
-                        steps=notes.steps + 1,
-                        shown=pushing.shown_after(
-                            notes.shown, tf.sign(given.weight) * contrast_B, given.manner
-                        ),
-                        evidence=tf.where(is_new_B, tf.clip_by_value(contrast_B, -cap_B, cap_B), 0.0),
-                    )
-                )
-            return tuple(kept)
-
+    def steer(self, inputs: ContrastInputs, state: MethodState, view: View) -> Outcome:
+        parts = zip(inputs.descriptions, state.notes, view.beside[::2], view.beside[1::2], strict=True)
+        pushes, note_takers = zip(*(_steer_by_one(*part, view) for part in parts), strict=True)
+        weights = [given.weight for given in inputs.descriptions]
+        manners = [given.manner for given in inputs.descriptions]
+        safeguards_BV = pushing.safeguards(weights, manners, inputs.filler_tokens, view)
         return Outcome(
-            logits=logits_BV,
+            logits=view.clean.logits + sum(pushes) + safeguards_BV,
             memories=state.memories,
             entries=tuple(run.entry for run in view.beside),
-            notes=next_notes,
+            notes=lambda token_B: tuple(take_notes(token_B) for take_notes in note_takers),
             losses=tuple(-notes.evidence for notes in state.notes) if self.ranks else (),
         )
+
+
+def _steer_by_one(
+    given: Described, notes: Notes, described: Pass, opposite: Pass, view: View
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], Notes]]:
+    """One description's push, and a function that gives its next notes once the tokens are drawn."""
+    manner = given.manner
+    contrast_BV = pushing.centred(described.logits - view.clean.logits, view.clean.logits)
+    push_BV = pushing.push(contrast_BV, given.weight, manner, given.own_tokens, notes.shown, view)
+
+    def next_notes(token_B: tf.Tensor) -> Notes:
+        contrast_B = tf.gather(contrast_BV, token_B, batch_dims=1)
+        was_used_B = tf.gather(view.used, token_B, batch_dims=1)
+        return Notes(
+            mean_difference=_new_mean(notes, described.hidden - opposite.hidden),
+            steps=notes.steps + 1,
+            shown=pushing.shown_after(notes.shown, tf.sign(given.weight) * contrast_B, manner),
+            evidence=tf.where(was_used_B, 0.0, tf.clip_by_value(contrast_B, -manner.cap, manner.cap)),
+        )
+
+    return push_BV, next_notes
 
 
 def _new_mean(notes: Notes, difference_BD: tf.Tensor) -> tf.Tensor:

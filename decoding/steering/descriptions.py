@@ -1,16 +1,17 @@
 """Goals in plain words: a subject or a tone, which need no word list, head or training."""
 
 import statistics
-from collections.abc import Sequence
+import string
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from decoding.settings import Settings
 from decoding.steering import tones
-from decoding.steering.contrast import Contrast, ContrastInputs, Preface
+from decoding.steering.contrast import Contrast, ContrastInputs, Described, Preface
 from decoding.steering.goal import Binding, Goal
-from decoding.steering.own_words import own_forms
+from decoding.steering.own_words import FUNCTION_WORDS, own_forms
 from decoding.steering.pushing import AVOIDING, SUBJECT, TONE, Manner
 from gpt_keras import Transformer
 
@@ -48,16 +49,16 @@ class Description(Goal):
         """The mean evidence of the text's tokens. The loss at a step is for the token before that step."""
         return -_RANKING_SCALE * statistics.fmean([*losses[1:], final_loss])
 
-    def _inputs(self, model: Transformer, preface_size: int) -> ContrastInputs:
+    def _inputs(self, model: Transformer, preface_size: int) -> Described:
         for given in filter(None, (self.text, self.instead_of)):
             size, limit = len(model.tokenizer.encode(f" {given}")), max(0, preface_size - _FRAME_TOKENS)
             if size > limit:
                 raise ValueError(f"{given!r} is {size} tokens long; with this model the limit is {limit}")
         toward, away = self._poles()
-        return ContrastInputs(
-            described=_preface(model, self._frame.format(toward), preface_size),
-            opposite=_preface(model, self._frame.format(away), preface_size),
-            own_tokens=_own_tokens(model, toward),
+        return Described(
+            toward=_preface(model, self._frame.format(toward), preface_size),
+            away=_preface(model, self._frame.format(away), preface_size),
+            own_tokens=_tokens_of(model, own_forms(toward if self.weight >= 0 else away)),
             weight=tf.constant(self.weight),
             manner=Manner._make(tf.constant(value, tf.float32) for value in self._manner()),
         )
@@ -67,7 +68,10 @@ class Description(Goal):
         if len(goals) > MAX_DESCRIPTIONS:
             raise ValueError(f"{len(goals)} descriptions are more than the limit of {MAX_DESCRIPTIONS}")
         preface_size = min(_PREFACE_TOKENS, model.config.context // 2)
-        inputs = tuple(goal._inputs(model, preface_size) for goal in goals)
+        inputs = ContrastInputs(
+            descriptions=tuple(goal._inputs(model, preface_size) for goal in goals),
+            filler_tokens=_tokens_of(model, [*FUNCTION_WORDS, *string.punctuation, "'s", "\n"]),
+        )
         ranks = settings.best_of > 1
         if settings.strength == 0 and not ranks:
             return []
@@ -124,11 +128,11 @@ def _preface(model: Transformer, framed: str, size: int) -> Preface:
     return Preface(tf.constant(np.pad(ids, (0, size - len(ids))), tf.int32), tf.constant(len(ids)))
 
 
-def _own_tokens(model: Transformer, description: str) -> tf.Tensor:
-    """[V]: the tokens that are one of the description's own words."""
-    is_own_V = np.zeros(model.config.vocab_size, bool)
-    for form in own_forms(description):
-        for spelling in (form, form.capitalize(), f" {form}", f" {form.capitalize()}"):
+def _tokens_of(model: Transformer, words: Iterable[str]) -> tf.Tensor:
+    """[V]: whether a token is the whole of one of these words, with or without a capital or a space."""
+    is_word_V = np.zeros(model.config.vocab_size, bool)
+    for word in words:
+        for spelling in (word, word.capitalize(), f" {word}", f" {word.capitalize()}"):
             if len(ids := model.tokenizer.encode(spelling)) == 1:
-                is_own_V[ids] = True
-    return tf.constant(is_own_V)
+                is_word_V[ids] = True
+    return tf.constant(is_word_V)

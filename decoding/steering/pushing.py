@@ -21,70 +21,74 @@ class Manner(NamedTuple):
     scale: Any  # Of the whole push, at strength 1.
     noise: Any  # A smaller contrast than this is ignored.
     cap: Any  # A larger one levels off at this.
+    reach: Any  # Tokens gain only within about this many nats of the likeliest.
     raising: Any  # How much of its contrast a token gains, if the text does not have it yet,
     lowering: Any  # how much of a contrast against it a token loses,
     lowering_used: Any  # and the same for a token that the text has.
     rise_tokens: Any  # The push builds up over this many tokens, so that the prompt's own phrase can end.
     enough: Any  # It is halved when the text has shown this much of what is described,
     remembered: Any  # of which this share still counts a token later.
-    cooling: (
-        Any  # Pushing spreads the choice of tokens. The model's own logits grow by this share to undo that.
-    )
-    prompt_bonus: Any  # For taking up a token of the prompt again.
+    harping: Any  # While it rests, a token that the text has loses this share of its contrast.
+    cooling: Any  # Pushing spreads the choice, so the model's own logits grow by this share.
+    prompt_bonus: Any  # For taking up a word of the prompt again.
 
 
 SUBJECT = Manner(
     scale=4.5,
     noise=0.2,
     cap=5.0,
+    reach=7.0,
     raising=1.0,
     lowering=0.5,
-    lowering_used=0.25,
+    lowering_used=0.35,
     rise_tokens=10,
-    enough=8.0,
-    remembered=0.98,
-    cooling=0.12,
-    prompt_bonus=2.0,
+    enough=9.0,
+    remembered=0.99,
+    harping=1.0,
+    cooling=0.1,
+    prompt_bonus=1.5,
 )
 # A tone's largest contrasts go to rare, gushing words, so it has a low cap.
 TONE = Manner(
-    scale=7.0,
+    scale=8.5,
     noise=0.0,
     cap=1.0,
+    reach=6.0,
     raising=1.0,
     lowering=0.5,
-    lowering_used=0.25,
+    lowering_used=0.35,
     rise_tokens=6,
     enough=8.0,
     remembered=0.95,
-    cooling=0.02,
-    prompt_bonus=1.0,
+    harping=0.5,
+    cooling=0.08,
+    prompt_bonus=1.5,
 )
 # There is no one way to be off a subject, so nothing is raised. And the push never rests.
 AVOIDING = Manner(
     scale=2.0,
     noise=0.2,
     cap=5.0,
+    reach=7.0,
     raising=0.0,
     lowering=1.0,
     lowering_used=1.0,
     rise_tokens=1,
     enough=100.0,
     remembered=0.0,
+    harping=0.0,
     cooling=0.0,
     prompt_bonus=0.0,
 )
 
 _MOST_LOWERED = 3.0  # A contrast against a token counts up to this.
 _OWN_WORDS = 0.6  # The description's own words gain this share, or the text would only name its subject.
-_PLAUSIBLE = 7.0  # Tokens gain only within about this many nats of the likeliest.
 _UNREMARKABLE = 0.3  # A drawn token shows what is described by as much as its contrast exceeds this.
 _EASING = 2.5  # How gradually the push rests around `Manner.enough`.
-_HARPING = 0.5  # While it rests, a token that the text already has loses this share of its contrast.
 _PROMPT_TOKENS = 16  # The bonus is for this many of the prompt's last tokens,
 _PROMPT_RISE_TOKENS = 10  # and builds up over this many.
-_LOOP_TOKENS = 5  # A token that would repeat a run of this many
-_LOOP_PENALTY = 4.0  # loses this much.
+_LOOP_TOKENS = 6  # A token that would repeat a run of this many
+_LOOP_PENALTY = 10.0  # loses this much.
 
 
 @ops.fused
@@ -127,20 +131,19 @@ def _full_push(
 
     # A token that the text already has gains nothing, so steering cannot feed a loop.
     share_BV = tf.where(used_BV, 0.0, tf.where(own_BV, _OWN_WORDS, 1.0))
-    raised_BV = (
-        manner.raising * share_BV * _plausible(log_p_BV + tf.minimum(contrast_BV, manner.cap)) * for_BV
-    )
+    plausible_BV = _plausible(log_p_BV + tf.minimum(contrast_BV, manner.cap), manner.reach)
+    raised_BV = manner.raising * share_BV * plausible_BV * for_BV
     lowered_BV = tf.where(used_BV, manner.lowering_used, manner.lowering) * against_BV
     active_BV = manner.scale * without_heat(raised_BV - lowered_BV, log_p_BV) + manner.cooling * log_p_BV
 
-    harping_BV = tf.where(used_BV, _HARPING * for_BV, 0.0)
+    harping_BV = tf.where(used_BV, manner.harping * for_BV, 0.0)
     return (1 - resting_B1) * active_BV - resting_B1 * harping_BV
 
 
-def _plausible(logits_BV: tf.Tensor) -> tf.Tensor:
+def _plausible(logits_BV: tf.Tensor, reach_B1: tf.Tensor) -> tf.Tensor:
     """Near 1 for tokens that could come next, and near 0 for those that would break the sentence."""
     below_best_BV = tf.reduce_max(logits_BV, -1, keepdims=True) - logits_BV
-    return tf.sigmoid(2 * (_PLAUSIBLE - below_best_BV))
+    return tf.sigmoid(2 * (reach_B1 - below_best_BV))
 
 
 def shown_after(shown_B: tf.Tensor, contrast_B: tf.Tensor, manner: Manner) -> tf.Tensor:
@@ -148,8 +151,13 @@ def shown_after(shown_B: tf.Tensor, contrast_B: tf.Tensor, manner: Manner) -> tf
     return manner.remembered * shown_B + tf.nn.relu(contrast_B - _UNREMARKABLE)
 
 
-def safeguards(weights: Sequence[tf.Tensor], manners: Sequence[Manner], view: View) -> tf.Tensor:
-    """What keeps a pushed text to its prompt and out of loops. It is added once for all descriptions."""
+def safeguards(
+    weights: Sequence[tf.Tensor], manners: Sequence[Manner], filler_BV: tf.Tensor, view: View
+) -> tf.Tensor:
+    """What keeps a pushed text to its prompt and out of loops. It is added once for all descriptions.
+
+    `filler_BV` marks the tokens that say nothing about a prompt's subject.
+    """
     shares = [tf.minimum(view.strength * tf.abs(weight_B), 1.0) for weight_B in weights]
     bonuses = [share_B * manner.prompt_bonus for share_B, manner in zip(shares, manners, strict=True)]
     bonus_B = tf.reduce_max(bonuses, 0) * _risen(view, _PROMPT_RISE_TOKENS)
@@ -157,7 +165,9 @@ def safeguards(weights: Sequence[tf.Tensor], manners: Sequence[Manner], view: Vi
 
     text, vocab_size = view.text, view.model.config.vocab_size
     loops_BV = filters.repeats(text.tokens, text.memory.lengths, _LOOP_TOKENS, vocab_size)
-    bonus_BV = tf.where(_left_in_prompt(view), bonus_B[:, None], 0.0)
+    # No bonus after the token that it followed before, or the text would echo its prompt word for word.
+    echoes_BV = filters.repeats(text.tokens, text.memory.lengths, 2, vocab_size)
+    bonus_BV = tf.where(_left_in_prompt(view) & ~filler_BV & ~echoes_BV, bonus_B[:, None], 0.0)
     return bonus_BV - tf.where(loops_BV, penalty_B[:, None], 0.0)
 
 

@@ -11,6 +11,7 @@ from decoding.settings import Settings
 from decoding.steering import pushing, tones
 from decoding.steering.goal import bind
 from gpt_keras.adapters import ValueShift
+from training import control as control_command
 
 PROMPTS = ["The potato", "A soldier saw the moon", "She said", ""]
 WAR, MOON = About("the army"), About("the moon")
@@ -136,6 +137,23 @@ def test_a_saved_model_gives_the_same_tokens(tiny_model, tiny_model_path, tmp_pa
     assert found == written(tiny_model, WAR, length=70)[0].token_ids
 
 
+def test_a_control_learns_from_described_text(tiny_model, tmp_path, monkeypatch):
+    learned_from = []
+
+    def fit(model, rows, *_):
+        learned_from.append(rows.ids_NT)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("training.fitting.shift.fit", fit)
+    monkeypatch.setattr("training.fitting.examples.COUNT", 4)
+    monkeypatch.setattr("gpt_keras.load", lambda name: tiny_model)
+    for subject in ("the army", "the army:0"):
+        with pytest.raises(SystemExit):
+            control_command.main(["--about", subject, "--out", str(tmp_path / "c.keras")])
+    described, plain = learned_from
+    assert np.array_equal(described[:, :3], plain[:, :3]) and not np.array_equal(described, plain)
+
+
 def test_a_token_gains_less_if_it_is_an_own_word_and_nothing_if_used_or_implausible():
     fresh, own, used, implausible, neutral = range(5)
     clean = tf.constant([[0.0, 0.0, 0.0, -30.0, 0.0]])
@@ -148,12 +166,14 @@ def test_a_token_gains_less_if_it_is_an_own_word_and_nothing_if_used_or_implausi
 
 
 def test_safeguards_favour_what_is_left_of_the_prompt_and_lower_a_loop(tiny_model):
-    prompt, new = [7, 8, 9], [8, 1, 2, 3, 4, 5, 6, 1, 2, 3, 4]
+    prompt, new = [7, 8, 9, 5, 10, 11], [8, 1, 2, 3, 4, 5, 6, 1, 2, 3, 4, 5]
     job, ids = bind(tiny_model, (), Settings()), [tiny_model.tokenizer.start_id, *prompt, *new]
     text = reading.read_texts(tiny_model, job.plan, (), [ids], [len(new)], 64).text
     view = View.of(tiny_model, text, stack_rows([RowSettings.of(job.settings)]), tf.constant([True]))
-    added = pushing.safeguards([tf.ones([1])], [pushing.SUBJECT], view).numpy()[0]
-    assert np.flatnonzero(added > 0).tolist() == [7, 9] and np.flatnonzero(added < 0).tolist() == [5]
+    filler = np.arange(tiny_model.config.vocab_size) == 11
+    added = pushing.safeguards([tf.ones([1])], [pushing.SUBJECT], filler, view).numpy()[0]
+    # 8 and 5 have been taken up, 10 would echo the prompt after 5, and 11 is filler.
+    assert np.flatnonzero(added > 0).tolist() == [7, 9] and np.flatnonzero(added < 0).tolist() == [6]
 
 
 def test_common_tones_have_opposites_however_they_are_typed():

@@ -9,6 +9,7 @@ from decoding.evaluate import _parser, _read_samples, _targets, main  # noqa: E4
 from decoding.evaluation import intervals, judges, measures  # noqa: E402
 from decoding.evaluation.protocol import PAPER, WRITING  # noqa: E402
 from decoding.steering.own_words import without_own_words  # noqa: E402
+from decoding.terminal import goal_flags  # noqa: E402
 
 
 def test_intervals():
@@ -147,3 +148,16 @@ def test_a_range_of_strengths_is_kept_and_plotted(tiny_model_path, tmp_path, cap
     assert rows == ["unsteered"] * 20 + ["strength 1"] * 20 + ["strength 2"] * 20
     assert (tmp_path / "control.png").read_bytes().startswith(b"\x89PNG")
     assert "all-MiniLM-L6-v2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "targets"),
+    [
+        (["--about", "a storm at sea", "--about", "war:-1"], (("a storm at sea",), None)),
+        (["--tone", "Very positive:-1"], ((), False)),
+        (["--about", "birds", "--tone", "ominous", "--sentiment", "negative"], (("birds",), False)),
+    ],
+)
+def test_descriptions_say_what_the_judges_look_for(flags, targets):
+    args = _parser().parse_args(flags)
+    assert _targets(args, goal_flags.goals(args), WRITING) == targets

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data.books import list_files, read_books
-from decoding import Attribute, generate_samples
+from decoding import generate_samples
+from decoding.steering.goal import Goal
 from gpt_keras import Transformer
 
 COUNT = 96
@@ -24,10 +25,8 @@ class Examples(NamedTuple):
     gate_NT: np.ndarray  # 1 where the control acts and the next token is a target: not on the prompt.
 
 
-def written(
-    model: Transformer, steer: Sequence[Attribute], count: int, seed: int, progress: bool
-) -> Examples:
-    """The model's own texts under PPLM, after unsteered openings of its own, so no prompt list is needed."""
+def written(model: Transformer, steer: Sequence[Goal], count: int, seed: int, progress: bool) -> Examples:
+    """The model's steered texts, after unsteered openings of its own, so no prompt list is needed."""
     options: dict[str, Any] = {"seed": seed, "batch_size": 32, "progress": progress}
     starts = generate_samples(model, num_samples=count, length=_LONGEST_OPENING, **options)
     openings = [model.tokenizer.decode(s.token_ids[: _LONGEST_OPENING - s.index % 6]) for s in starts]
