@@ -19,7 +19,8 @@ from gpt_keras import Transformer
 
 # One step's contrast is partly about grammar. In a mean over steps that cancels, and the subject is left.
 _NEWEST_SHARE = 0.5  # The newest step counts by this much, beside the mean.
-_MEAN_STEPS = 20  # The mean is over about this many steps.
+# The mean is over this many first steps. Later the text itself tells r the subject, and the contrast fades.
+_MEAN_STEPS = 50
 
 
 class Preface(NamedTuple):
@@ -48,7 +49,7 @@ class Notes(NamedTuple):
     """What is kept for each description."""
 
     mean_difference: tf.Tensor  # [B, D], between the hidden states that give q and r.
-    steps: tf.Tensor  # How many steps that mean has seen.
+    steps: tf.Tensor  # Since the text was last read.
     shown: tf.Tensor  # How clearly the latest tokens have shown what is described: a fading sum.
     evidence: tf.Tensor  # How much the newest token spoke for the description, for ranking.
 
@@ -141,8 +142,8 @@ def _steer_by_one(
 
 
 def _new_mean(notes: Notes, difference_BD: tf.Tensor) -> tf.Tensor:
-    steps_B1 = tf.minimum(notes.steps + 1, _MEAN_STEPS)[:, None]
-    return notes.mean_difference + (difference_BD - notes.mean_difference) / steps_B1
+    share_B = tf.where(notes.steps < _MEAN_STEPS, 1 / (notes.steps + 1), 0.0)
+    return notes.mean_difference + share_B[:, None] * (difference_BD - notes.mean_difference)
 
 
 def _after_preface(preface: Preface, text: Text) -> tuple[tf.Tensor, tf.Tensor]:

@@ -44,7 +44,7 @@ SUBJECT = Manner(
     rise_tokens=10,
     enough=9.0,
     remembered=0.99,
-    harping=1.0,
+    harping=1.5,
     cooling=0.1,
     prompt_bonus=1.5,
 )
