@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from decoding.guarantees.phrases import folded, whole_words
 from gpt_keras_common.checks import Range, check_choice, suggestion
 from gpt_keras_common.lists import read_phrases
+from gpt_keras_common.phrases import folded, whole_words
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_SAMPLES = 100_000

@@ -80,6 +80,8 @@ def run_command(line):
     module, flags = (words[2], words[3:]) if words[0] == "python" else (COMMANDS[words[1]], words[2:])
     if "--resume" not in flags:
         flags += BRIEF.get(module, "").split()
+    if "--require" in flags:
+        flags += ["--length", "40"]
     if module == "decoding.evaluate":
         flags += ["--out", f"evaluation-{len(list(Path().iterdir()))}"]
     if "runs/books" in flags and module == "decoding.export":

@@ -8,9 +8,9 @@ import functools
 import re
 
 from decoding.engine.draft import Draft
-from decoding.guarantees.phrases import folded, whole_words
 from decoding.guarantees.rule import Redo, Rule
 from decoding.settings import MAX_PHRASE_CHARACTERS
+from gpt_keras_common.phrases import folded, whole_words
 
 _CONTEXT = 2 * MAX_PHRASE_CHARACTERS  # How far back a phrase may have begun, with room for runs of spaces.
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from decoding.engine.draft import Draft
-from decoding.guarantees.phrases import whole_words
 from decoding.guarantees.rule import Fits, Redo, Rule
 from decoding.settings import Settings
 from gpt_keras.tokenizers import Tokenizer
+from gpt_keras_common.phrases import whole_words
 
 _LONGEST_GAP = 60  # Tokens between phrases. In a long text the model may want to end well before the length.
 _REACH = 15  # Places are sought this many tokens to either side of the even point. A stream waits as long.
@@ -159,7 +159,7 @@ class Required(Rule):
                 phrase.end = None
 
     def _search(self, log_probs_V: np.ndarray) -> Redo | None:
-        """Note how well each phrase would stand in place of the newest token. At the search's end, try one."""
+        """Note how well each phrase would stand in place of the newest token. At the end, try one."""
         start, missing, last_end = len(self.draft) - 1, self._missing(), self._last_end()
         latest = self._length - sum(len(phrase.spaced) for phrase in missing)
         gap = min(_LONGEST_GAP, (latest - last_end) / (len(missing) + 1))

@@ -3,21 +3,18 @@
 import os
 import re
 import statistics
-import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpt_keras_common.lists import read_phrases, without_bullet
+from gpt_keras_common.lists import read_phrases
+from gpt_keras_common.phrases import whole_words
 from gpt_keras_common.text import UNSPACED, first_few
 
 MAX_ENTRIES = 5000
 MAX_ENTRY_CHARACTERS = 60
 _FOLDER = Path(__file__).parent / "assets" / "words"
 
-# Korean has spaces, but its endings are written onto the word.
-_JOINS_ON = rf"[{UNSPACED}\uac00-\ud7af]"
-_WORD_LETTER = rf"[^\W{UNSPACED}]"
 _LINKING_WORDS = {"a", "an", "the", "of", "and", "in", "on", "to", "for", "at", "with", "is"}
 _WEIGHT = re.compile(r"(?:: ?| )\d*\.?\d+\Z")
 
@@ -68,16 +65,7 @@ def spellings(entry: str) -> list[str]:
 
 def bag_pattern(words: Iterable[str]) -> re.Pattern[str]:
     """Finds a bag's entries in any letter case: as whole words, or anywhere in a script without spaces."""
-    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-    start = rf"(?:(?<!{_WORD_LETTER})|(?=[{UNSPACED}]))"
-    end = rf"(?:(?!{_WORD_LETTER})|(?<={_JOINS_ON}))"
-    return re.compile(f"{start}(?:{choices}){end}", re.IGNORECASE)
-
-
-def _tidy(entry: str) -> str:
-    """Without a list's own signs, and without what copying from a page or a PDF leaves unseen in a word."""
-    entry = re.sub(r"[\u200b\u2060\xad]", "", unicodedata.normalize("NFC", entry))
-    return without_bullet(" ".join(entry.split())).strip('"“”*[]。 ')
+    return whole_words(words, re.IGNORECASE)
 
 
 def _is_word_or_phrase(entry: str) -> bool:

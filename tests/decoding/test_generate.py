@@ -8,8 +8,9 @@ import sys
 import pytest
 
 import gpt_keras
-from decoding import Topic, generate_text
-from decoding.generate import main
+from decoding import About, Tone, Topic, generate_text
+from decoding.generate import _parser, main
+from decoding.terminal import display, goal_flags
 
 PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterations 3 --num_samples 10
 --stepsize 0.03 --window_length 5 --kl_scale 0.01 --gm_scale 0.99 --colorama --sample"""
@@ -68,7 +69,10 @@ def test_bags_and_heads_combine_and_best_of_reports_scores(run, tiny_head_path):
         ("-B space:nan", "a weight must be"),
         ("-B space --strength 1 --stepsize 0.1", "give only one"),
         ("--strength 2", "give -B, -D or"),
-        ("-D sentiment", "--class_label"),
+        ("-D mine.keras", "--class_label"),
+        ("--instead_of calm", "must follow an --about or --tone"),
+        ("--ban absent.txt", "absent.txt"),
+        ("--require war --ban WAR", "which is banned"),
         ("-D sentiment --class_label 9", "2 very_positive"),
         ("-D nonsense --class_label 1", "nor one of clickbait, sentiment"),
         ("-D empty.txt --class_label 1", "damaged"),
@@ -98,9 +102,7 @@ def test_a_closed_pipe_ctrl_c_and_an_ascii_console_are_quiet(tiny_model_path, mo
 def test_a_writer_steers_undoes_retries_and_saves(run, tiny_model, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "taken.txt").write_text("mine")
-    lines = (
-        "The war|/retry|/topic nonsense|/sentiment positive|/Topic space|/strength 2|And|/save a.txt||/undo"
-    )
+    lines = "The war|/retry|/topic ???|/sentiment neutral|/Topic space|/strength 2|And|/save a.txt||/undo"
     lines += "|/strength lots|/save taken.txt|/save a.txt|/nonsense"
     monkeypatch.setattr(sys, "stdin", io.StringIO(lines.replace("|", "\n")))
     _, err = run("--interactive", "--seed", 5, "--length", 8)
@@ -108,6 +110,59 @@ def test_a_writer_steers_undoes_retries_and_saves(run, tiny_model, monkeypatch, 
     story += generate_text(tiny_model, story, steer=Topic("space"), strength=2, seed=7, length=8)
     assert (tmp_path / "a.txt").read_bytes().decode() == story + "\n"
     assert (tmp_path / "taken.txt").read_text() == "mine"
-    causes = ["unknown bag", "was made for", "must be a number", "exists already", "see /help"]
+    causes = ["needs words", "was made for", "must be a number", "exists already", "see /help"]
     errors = [line for line in err.splitlines() if line.startswith("error: ")]
     assert all(cause in line for cause, line in zip(causes, errors, strict=True))
+
+
+def test_a_writer_steers_in_plain_words_on_any_model(run, tiny_model, monkeypatch):
+    lines = ["/tone calm", "/sentiment positive", "/topic a war:2", "/sentiment off", "The"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(lines)))
+    out, err = run("--interactive", "--seed", 5, "--length", 8, "--stop", "\n")
+    expected = generate_text(
+        tiny_model, "The", steer=[Tone("calm"), About("a war", 2)], seed=5, length=8, stop="\n"
+    )
+    assert "error" not in err and out == display.printable(expected) + "\n"
+
+
+def test_flags_become_goals():
+    parser = _parser()
+    flags = [
+        "--about",
+        "the 3:10 to Yuma:-0.5",
+        "--tone",
+        "dry",
+        "--instead_of",
+        "wet",
+        "--about",
+        "John 3:16",
+    ]
+    args = parser.parse_args([*flags, "-D", "Sentiment:2", "-D", "clickbait"])
+    goal_flags.check_goals(parser, args)
+    train, dry, verse, mood, bait = goal_flags.goals(args)
+    assert (train.text, train.weight, train.instead_of) == ("the 3:10 to Yuma", -0.5, None)
+    assert (dry.instead_of, verse.text, verse.weight) == ("wet", "John 3:16", 1)
+    assert (mood.label, mood.weight, bait.label) == ("very_negative", 2, "clickbait")
+
+
+def test_phrases_come_from_files_and_a_plain_word_is_never_a_file(
+    run, tiny_model_path, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "wanted.txt").write_text("good day\r\n\r\nZoë\r\n", "utf-16")
+    (tmp_path / "army").write_text("moon")
+    out, err = run(
+        "--model",
+        tiny_model_path,
+        "--require",
+        "wanted.txt",
+        "army",
+        "--json",
+        "--length",
+        20,
+        "--verbosity",
+        "verbose",
+    )
+    sample = json.loads(out)
+    assert all(phrase in sample["text"] for phrase in ("good day", "Zoë", "army"))
+    assert err.count("log p") == len(sample["token_ids"])

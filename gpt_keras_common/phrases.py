@@ -1,4 +1,4 @@
-"""Finding words and phrases in text. Nothing here needs TensorFlow."""
+"""Finding words and phrases in text."""
 
 import re
 import unicodedata
