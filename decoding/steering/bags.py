@@ -3,11 +3,12 @@
 import os
 import re
 import statistics
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpt_keras_common.lists import read_phrases
+from gpt_keras_common.lists import read_phrases, without_bullet
 from gpt_keras_common.phrases import whole_words
 from gpt_keras_common.text import UNSPACED, first_few
 
@@ -66,6 +67,12 @@ def spellings(entry: str) -> list[str]:
 def bag_pattern(words: Iterable[str]) -> re.Pattern[str]:
     """Finds a bag's entries in any letter case: as whole words, or anywhere in a script without spaces."""
     return whole_words(words, re.IGNORECASE)
+
+
+def _tidy(entry: str) -> str:
+    """Without a list's own signs, and without what copying from a page or a PDF leaves unseen in a word."""
+    entry = re.sub(r"[\u200b\u2060\xad]", "", unicodedata.normalize("NFC", entry))
+    return without_bullet(" ".join(entry.split())).strip('"“”*[]。 ')
 
 
 def _is_word_or_phrase(entry: str) -> bool:
