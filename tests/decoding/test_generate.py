@@ -65,7 +65,7 @@ def test_bags_and_heads_combine_and_best_of_reports_scores(run, tiny_head_path):
         ("--num_samples 100000 --best_of 2", "limit of 100,000"),
         ("--model no/such/file.keras", "unknown model"),
         ("-B nonsense", "unknown bag 'nonsense'"),
-        ("-B empty.txt", "the bag empty.txt is empty"),
+        ("-B empty.txt", "empty.txt is empty"),
         ("-B space:nan", "a weight must be"),
         ("-B space --strength 1 --stepsize 0.1", "give only one"),
         ("--strength 2", "give -B, -D or"),
