@@ -18,7 +18,7 @@ _CONTEXT = 2 * MAX_PHRASE_CHARACTERS  # How far back a phrase may have begun, wi
 class Bans(Rule):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
-        self._pattern = _pattern(draft.settings.bans)
+        self._pattern, self._longest = _pattern(draft.settings.bans)
 
     def objection(self) -> Redo | None:
         draft = self.draft
@@ -56,12 +56,14 @@ class Bans(Rule):
         following = []
         for context in contexts:
             whole, old_size = folded(context + text[start:stop]), len(folded(context).rstrip())
-            ends = [found.end(1) for found in self._pattern.finditer(whole)]
+            matches = self._pattern.finditer(whole, max(0, old_size - self._longest))
+            ends = [match.end(1) for match in matches]
             following += [len(whole) - end for end in ends if end > old_size]
         return following
 
 
 @functools.lru_cache(maxsize=8)
-def _pattern(bans: tuple[str, ...]) -> re.Pattern[str]:
-    """Inside a look-ahead, so that phrases that overlap are all found."""
-    return re.compile(f"(?=({whole_words(map(folded, bans)).pattern}))")
+def _pattern(bans: tuple[str, ...]) -> tuple[re.Pattern[str], int]:
+    """What finds the bans in folded text, and the longest one's size. A look-ahead finds overlapping ones."""
+    phrases = [folded(phrase) for phrase in bans]
+    return re.compile(f"(?=({whole_words(phrases).pattern}))"), max(map(len, phrases))

@@ -10,6 +10,7 @@ import numpy as np
 
 from data.books import list_files, read_books
 from decoding import generate_samples
+from decoding.guarantees.healing import open_prompt
 from decoding.steering.goal import Goal
 from gpt_keras import Transformer
 
@@ -32,7 +33,7 @@ def written(model: Transformer, steer: Sequence[Goal], count: int, seed: int, pr
     openings = [model.tokenizer.decode(s.token_ids[: _LONGEST_OPENING - s.index % 6]) for s in starts]
     options |= {"length": _ROW - _LONGEST_OPENING, "top_p": _TOP_P}
     samples = generate_samples(model, openings, steer=steer, **options)
-    return _rows(model, [(model.tokenizer.encode(s.prompt), s.token_ids) for s in samples])
+    return _rows(model, [(open_prompt(model.tokenizer, s.prompt).ids[1:], s.token_ids) for s in samples])
 
 
 def read_passages(
