@@ -9,6 +9,7 @@ import hashlib
 import json
 import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -91,7 +92,16 @@ def draw(model: gpt_keras.Transformer, target: Target, out: Path, **options: Any
         options |= PUBLISHED_BAG if target.topics else PUBLISHED_HEAD
     if options.pop("learned", False):
         steer = [Control(control_path(out, target))]
-    return generate_samples(model, target.prompts, steer=steer, **target.options, **options)
+    return one_for_each(model, target.prompts, steer=steer, **target.options, **options)
+
+
+def one_for_each(model: gpt_keras.Transformer, prompts: Sequence[str], **options: Any) -> Iterator[Sample]:
+    """A new sample for each entry of `prompts`. With a seed, a prompt given twice would get the same text."""
+    counts = Counter(prompts)
+    drawn = defaultdict(list)
+    for sample in generate_samples(model, list(counts), num_samples=max(counts.values()), **options):
+        drawn[sample.prompt].append(sample)
+    return (drawn[prompt].pop(0) for prompt in prompts)
 
 
 def control_path(out: Path, target: Target) -> Path:
@@ -161,10 +171,10 @@ class Table:
         """One target's part of a set of samples, which all tasks with the same prompts and options share."""
         prompts = [prompt for n, target in enumerate(targets) for prompt in prompts_in_turn(target, n, share)]
         options = {key: value for key, value in options.items() if key != "strength"}
-        key = hashlib.sha256(json.dumps([prompts, options]).encode()).hexdigest()[:12]
+        key = hashlib.sha256(json.dumps([options, prompts]).encode()).hexdigest()[:12]
         drawn = kept(
             self.folder / "drawn" / f"unsteered {key}.json",
-            lambda: timed(lambda: generate_samples(self.model, prompts, seed=0, **options)),
+            lambda: timed(lambda: one_for_each(self.model, prompts, seed=0, **options)),
         )
         part = drawn["texts"][number * share : (number + 1) * share]
         return {"seconds": drawn["seconds"] / len(targets), "texts": part}

@@ -5,6 +5,7 @@ import pytest
 
 pytest.importorskip("transformers")
 
+from benchmarks.steering_quality import one_for_each  # noqa: E402
 from decoding.evaluate import _parser, _read_samples, _targets, main  # noqa: E402
 from decoding.evaluation import intervals, judges, measures  # noqa: E402
 from decoding.evaluation.protocol import PAPER, WRITING  # noqa: E402
@@ -161,3 +162,10 @@ def test_a_range_of_strengths_is_kept_and_plotted(tiny_model_path, tmp_path, cap
 def test_descriptions_say_what_the_judges_look_for(flags, targets):
     args = _parser().parse_args(flags)
     assert _targets(args, goal_flags.goals(args), WRITING) == targets
+
+
+def test_the_steering_table_draws_a_new_text_each_time_a_prompt_comes_round(tiny_model):
+    prompts = ["The war", "A star", "The war", "A star"]
+    samples = list(one_for_each(tiny_model, prompts, seed=0, length=20))
+    assert [sample.prompt for sample in samples] == prompts
+    assert len({sample.text for sample in samples}) == 4
