@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from decoding.settings import Settings
-from decoding.steering.budget import Budgeted
+from decoding.steering import budget
+from decoding.steering.aims import Aim
 from decoding.steering.goal import Binding, Goal
+from decoding.steering.kinship import Commonplace
 from decoding.steering.losses import Loss, LossInputs, RecordLosses, Step
 from decoding.steering.pplm import Knobs, Published
 from gpt_keras import Transformer
@@ -30,6 +32,13 @@ class Attribute(Goal):
         """Further arguments of the loss, which gets them with a row axis. Changing them compiles nothing."""
         return ()
 
+    def _aim(self, model: Transformer, commonplace: Commonplace) -> Aim:
+        """What the default method goes by. The published one has only the loss."""
+        return Aim(self._loss_inputs(model), kinship=tf.zeros([model.config.vocab_size]))
+
+    def _loss_inputs(self, model: Transformer) -> LossInputs:
+        return LossInputs(tf.constant(self.weight), self._tensors(model))
+
     def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
         """How well a finished text has the attribute, given the loss before each token and after the last."""
         return -statistics.fmean(losses)
@@ -37,14 +46,17 @@ class Attribute(Goal):
     @staticmethod
     def _bind_all(model: Transformer, goals: Sequence["Attribute"], settings: Settings) -> list[Binding]:
         losses = tuple(goal._loss for goal in goals)
-        inputs = tuple(LossInputs(tf.constant(goal.weight), goal._tensors(model)) for goal in goals)
         horizon = settings.horizon_length
         bindings = []
         if settings.classic_given:
             method = Published(losses, 1 if horizon is None else horizon)
+            inputs = tuple(goal._loss_inputs(model) for goal in goals)
             bindings.append(Binding(method, (Knobs.of(settings), inputs)))
         elif settings.strength != 0:
-            bindings.append(Binding(Budgeted(losses, horizon or 0), inputs))
+            commonplace = Commonplace.of(model)
+            aims = tuple(goal._aim(model, commonplace) for goal in goals)
+            bindings.append(Binding(budget.Budgeted(losses, horizon or 0), budget.Inputs(aims, commonplace)))
         if settings.best_of > 1:
+            inputs = tuple(goal._loss_inputs(model) for goal in goals)
             bindings.append(Binding(RecordLosses(losses), inputs, ranked=goals))
         return bindings

@@ -1,46 +1,53 @@
-"""PPLM with one knob: a gradient on the memory gives the direction, and a KL budget gives the distance.
+"""PPLM with one knob: a gradient on the memory finds the words that serve an attribute, and they are pushed.
 
-The constants were tuned on gpt2, on prompts outside the evaluation protocol; see docs/steering.md.
+This file has the gradient. `aims.py` and `tilting.py` turn what it finds into a push, which the text uses up
+as it shows the attribute. The constants were tuned as those of `tilting.py` were.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from decoding.engine import filters
 from decoding.engine.method import Method, Outcome, Read
 from decoding.engine.state import MethodState, Text
-from decoding.engine.token_step import add_pushes
 from decoding.engine.view import Pass, View
+from decoding.steering import aims, entries, kinship, tilting
+from decoding.steering.aims import Aim, Clues, Tally
 from decoding.steering.losses import Loss, LossInputs, gradient_scale, step_of
-from decoding.steering.tilting import tilted
 from gpt_keras import Transformer, ops
 from gpt_keras.backends.xla import after
 from gpt_keras.memory import Layers
 
-# The direction. Only values are perturbed: perturbing the keys too raised perplexity and not control.
-_STEP = 0.25  # The norm of a gradient step on one layer's values.
+# The gradient step. Only values are perturbed: perturbing the keys too raised perplexity and not control.
+_STEP = 0.17  # Its norm on one layer's values. A longer one blurs the memory of the prompt.
 _FIRST_STEPS = 3  # A step follows each of this many first tokens,
 _TOKENS_A_STEP = 3  # and then one token in this many.
 _KEEP = 0.95  # The share of the perturbation that outlives a step.
 # A list of words is scored on flattened logits, so that all of it pulls and not just its likeliest word,
 _WORDS_TEMPERATURE = 3.0
-_USED_PENALTY = 10.0  # and with the tokens that the text already has lowered by this much.
+_USED_PENALTY = 10.0  # and, if it is wanted, with the tokens that the text already has lowered by this much.
 
-# The distance. At strength 1, a token is drawn this many nats of KL divergence from the model's own choice.
-_BUDGET = 1.25
-# After a pushed token the budget shrinks, so that the model can finish its phrase, and then it recovers.
-_REST = 0.2  # The budget is multiplied by exp(-_REST × the sum of the recent pushes).
-_PUSH_FADE = 0.9  # The share of that sum that is left a token later.
+# What the perturbation does at one token is partly about grammar. In a sum over tokens that cancels.
+_EFFECT_KEPT = 0.9  # The share of that sum that is left a token later.
+_NEWEST_EFFECT = 2.0  # The newest effect counts this many times more.
+
+
+class Inputs(NamedTuple):
+    aims: tuple[Aim, ...]  # One for each loss.
+    commonplace: kinship.Commonplace
+
+
+class Notes(NamedTuple):
+    effects: tuple[tf.Tensor, ...]  # For each group, [B, V]: the fading sum of its effects on the logits.
+    tallies: tuple[Tally, ...]  # For each loss.
+    prompt_kinship: tf.Tensor  # [B, V]
 
 
 @dataclass(frozen=True)
 class Budgeted(Method):
-    """Each group of losses has a perturbed memory and a budget, and the groups' pushes add up.
-
-    Its notes are each group's fading sum of pushes.
-    """
+    """Each group of losses has a perturbed memory. Each loss has a push of its own, and the pushes add up."""
 
     losses: tuple[Loss, ...]
     horizon: int
@@ -63,33 +70,43 @@ class Budgeted(Method):
     def look_ahead(self) -> int:
         return self.horizon
 
-    def start(self, model: Transformer, inputs: Sequence[LossInputs], text: Text, read: Read) -> MethodState:
-        memories = tuple(text.copy_of_memory() for _ in self.groups)
-        return MethodState(memories, tuple(tf.zeros(text.count.shape) for _ in self.groups))
+    def start(self, model: Transformer, inputs: Inputs, text: Text, read: Read) -> MethodState:
+        prompt_BV = kinship.to_prompt(model, inputs.commonplace, text)
+        effects = tuple(tf.zeros_like(prompt_BV) for _ in self.groups)
+        notes = Notes(effects, tuple(map(Tally.none, inputs.aims)), prompt_BV)
+        return MethodState(tuple(text.copy_of_memory() for _ in self.groups), notes)
 
-    def steer(self, inputs: Sequence[LossInputs], state: MethodState, view: View) -> Outcome:
-        values, stepped = self._step_if_due(inputs, [memory.mem_v for memory in state.memories], view)
+    def steer(self, inputs: Inputs, state: MethodState, view: View) -> Outcome:
+        notes: Notes = state.notes
+        loss_inputs = [aim.loss for aim in inputs.aims]
+        values, stepped = self._step_if_due(loss_inputs, [memory.mem_v for memory in state.memories], view)
         # The token waits for the step, so that the step's reads are over when the memories are appended to.
         clean_BV = after(view.clean.logits, stepped)
+        log_p_BV = tf.nn.log_softmax(clean_BV)
 
-        steered = []
-        for group, perturbed, pushed_B in zip(self.groups, view.beside, state.notes, strict=True):
-            largest_weight_B = tf.reduce_max([tf.abs(inputs[number].weight) for number in group], 0)
-            budget_B = _BUDGET * (view.strength * largest_weight_B) * tf.exp(-_REST * pushed_B)
-            # A head's largest gains go to rare, gushing words, so gains level off unless words are wanted.
-            level_off = not self.losses[group[0]].of_words
-            steered.append(tilted(clean_BV, perturbed.logits, view.used, budget_B, level_off))
+        effects, pushes = [], {}
+        for group, perturbed, earlier_BV in zip(self.groups, view.beside, notes.effects, strict=True):
+            effect_BV, raises_BV = _effect(earlier_BV, perturbed.logits, clean_BV)
+            effects.append(effect_BV)
+            clues = Clues(log_p_BV, raises_BV, notes.prompt_kinship)
+            for number in group:
+                tuning = tilting.WORDS if self.losses[number].of_words else tilting.OTHERS
+                pushes[number] = aims.push(inputs.aims[number], notes.tallies[number], clues, tuning, view)
 
-        def faded_pushes(token_B: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            unsteered_B = filters.log_prob(view.clean.logits, token_B)
-            pushes = [tf.nn.relu(filters.log_prob(logits_BV, token_B) - unsteered_B) for logits_BV in steered]
-            return tuple(_PUSH_FADE * old + new for old, new in zip(state.notes, pushes, strict=True))
+        logits_BV = clean_BV + tf.add_n([push.nats for push in pushes.values()])
+        for aim, tally in zip(inputs.aims, notes.tallies, strict=True):
+            if aim.entries:
+                logits_BV = entries.finishing(aim.entries, tally.progress, logits_BV)
+
+        def next_notes(token_B: tf.Tensor) -> Notes:
+            tallies = tuple(pushes[number].tally(token_B) for number in sorted(pushes))
+            return Notes(tuple(effects), tallies, notes.prompt_kinship)
 
         return Outcome(
-            logits=add_pushes(clean_BV, steered),
+            logits=logits_BV,
             memories=tuple(m._replace(mem_v=mem_v) for m, mem_v in zip(state.memories, values, strict=True)),
             entries=tuple(perturbed.entry for perturbed in view.beside),
-            notes=faded_pushes,
+            notes=next_notes,
         )
 
     def _step_if_due(
@@ -117,11 +134,12 @@ class Budgeted(Method):
         hidden_BD, logits_BV = perturbed.hidden, perturbed.logits
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch([hidden_BD, logits_BV])
-            seen_BV = logits_BV
-            if self.losses[group[0]].of_words:
-                seen_BV = logits_BV / _WORDS_TEMPERATURE - _USED_PENALTY * tf.cast(view.used, tf.float32)
-            step = step_of(view, hidden_BD, seen_BV, self.horizon)
-            losses = [self.losses[number](step, inputs[number]) for number in group]
+            true_step, losses = step_of(view, hidden_BD, logits_BV, self.horizon), []
+            for number in group:
+                loss, step = self.losses[number], true_step
+                if loss.of_words:
+                    step = step_of(view, hidden_BD, _flattened(logits_BV, view.used, inputs[number].weight))
+                losses.append(loss(step, inputs[number]))
 
         pull_BD = tf.zeros_like(hidden_BD)
         for number, loss_B in zip(group, losses, strict=True):
@@ -131,6 +149,22 @@ class Budgeted(Method):
                 gradient_BD += view.model.hidden_gradient(tf.convert_to_tensor(through_logits_BV))
             pull_BD += inputs[number].weight[:, None] * _unit(gradient_BD)
         return pull_BD * gradient_scale(view.model)
+
+
+def _flattened(logits_BV: tf.Tensor, used_BV: tf.Tensor, weight_B: tf.Tensor) -> tf.Tensor:
+    """The logits that a list of words is scored on."""
+    return logits_BV / _WORDS_TEMPERATURE - tf.where(used_BV & (weight_B[:, None] > 0), _USED_PENALTY, 0.0)
+
+
+@ops.fused
+def _effect(earlier_BV: tf.Tensor, perturbed_BV: tf.Tensor, clean_BV: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """The new sum of a perturbation's effects, and how much it raises each token.
+
+    That is in standard deviations, so it is the same on a model that a step moves much or little.
+    """
+    newest_BV = perturbed_BV - clean_BV
+    sum_BV = _EFFECT_KEPT * earlier_BV + newest_BV
+    return sum_BV, kinship.standardised(sum_BV + _NEWEST_EFFECT * newest_BV)
 
 
 @ops.fused

@@ -2,19 +2,23 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from decoding.steering import entries, kinship
+from decoding.steering.aims import Aim
 from decoding.steering.attribute import Attribute
-from decoding.steering.bags import bag_pattern, clean_bag, read_bag
+from decoding.steering.bags import bag_pattern, clean_bag, read_bag, spellings
 from decoding.steering.losses import Step
 from gpt_keras import Transformer, identity
 
-_MAX_PIECES = 8  # A longer entry steers by this many of its tokens.
+_MAX_PIECES = 8  # The loss sees this many tokens of a longer entry.
 _MIN_ROWS = 512  # Tables are padded to a power of two, so that most bags share one compiled program.
 _NEVER = -1e9
+_OWN_KINSHIP = 2.0  # The bag's own words count as this many standard deviations more akin to it.
 
 
 class Topic(Attribute):
@@ -27,14 +31,27 @@ class Topic(Attribute):
         super().__init__(bag_loss, weight)  # type: ignore[arg-type]
         self.words = read_bag(words) if isinstance(words, str | os.PathLike) else clean_bag(words, "the bag")
         self._pattern = bag_pattern(self.words)
-        self._tables: tuple[str, tuple[tf.Tensor, ...]] = ("", ())  # With the digest of their model.
+        self._kept: dict[str, tuple[str, Any]] = {}  # By name, with the digest of the model they are for.
 
     def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
-        made_for, tables = self._tables
-        if (digest := identity.digest(model)) != made_for:
-            tables = _tables(model, self.words)
-            self._tables = digest, tables
-        return tables
+        return self._once("loss", model, lambda: _loss_tables(model, self.words))
+
+    def _aim(self, model: Transformer, commonplace: kinship.Commonplace) -> Aim:
+        def make() -> Aim:
+            kinship_V = _kinship(model, commonplace, self.words)
+            return Aim(self._loss_inputs(model), kinship_V, entries.table(model, self.words))
+
+        aim = self._once("aim", model, make)
+        return aim._replace(loss=aim.loss._replace(weight=tf.constant(self.weight)))
+
+    def _once(self, name: str, model: Transformer, make: Callable[[], Any]) -> Any:
+        """Tables take passes through the model, so they are kept for as long as it stays the same."""
+        digest = identity.digest(model)
+        made_for, made = self._kept.get(name, ("", None))
+        if made_for != digest:
+            made = make()
+            self._kept[name] = digest, made
+        return made
 
     def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
         """Distinct entries used, with diminishing returns, and how much the model expected the bag."""
@@ -49,41 +66,49 @@ def bag_loss(step: Step, next_BN: tf.Tensor, after_BNM: tf.Tensor, log_share_BN:
     return -tf.reduce_logsumexp(tf.where(applies_BN, log_probs_BN, _NEVER), -1)
 
 
-def _tables(model: Transformer, words: Sequence[str]) -> tuple[tf.Tensor, ...]:
-    """A piece of an entry counts by the chance that the rest follows it. So " the" of "the moon" counts
-    for next to nothing and does not flood the text, while " hole" after " black" counts in full."""
-    spelled = {
-        tuple(ids[:_MAX_PIECES]) for ids in model.tokenizer.encode_batch([f" {word}" for word in words])
-    }
-    entries = sorted(ids for ids in spelled if ids)
-    several = [ids for ids in entries if len(ids) > 1]
-    log_probs = dict(zip(several, _piece_log_probs(model, several), strict=True))
-    rows: dict[tuple[int, ...], float] = {}
-    for ids in entries:
-        for end in range(1, len(ids) + 1):
-            rest = sum(log_probs[ids][end:]) if len(ids) > 1 else 0.0
-            rows[ids[:end]] = min(0.0, np.logaddexp(rows.get(ids[:end], -np.inf), rest))
-
-    size = max(_MIN_ROWS, 1 << (len(rows) - 1).bit_length())
-    next_N, after_NM = np.zeros(size, np.int32), np.full((size, _MAX_PIECES - 1), -1, np.int32)
+def _loss_tables(model: Transformer, words: Sequence[str]) -> tuple[tf.Tensor, ...]:
+    """The arguments of `bag_loss`, with a line for each beginning of an entry."""
+    log_shares = _log_shares(model, words)
+    size = entries.padded_size(len(log_shares), _MIN_ROWS)
+    next_N = np.zeros(size, np.int32)
+    after_NM = np.full((size, _MAX_PIECES - 1), -1, np.int32)
     log_share_N = np.full(size, _NEVER, np.float32)
-    for n, (ids, log_share) in enumerate(rows.items()):
-        next_N[n], after_NM[n, : len(ids) - 1], log_share_N[n] = ids[-1], ids[-2::-1], log_share
+    for line, (beginning, log_share) in enumerate(log_shares.items()):
+        *before, next_N[line] = beginning
+        after_NM[line, : len(before)] = before[::-1]  # Newest first.
+        log_share_N[line] = log_share
     return tf.constant(next_N), tf.constant(after_NM), tf.constant(log_share_N)
 
 
-def _piece_log_probs(model: Transformer, entries: Sequence[tuple[int, ...]]) -> list[list[float]]:
-    """The log-probability of each token of each entry after those before it; 0 for the first."""
-    found = []
-    for at in range(0, len(entries), 128):
-        batch = entries[at : at + 128]
-        width = max(map(len, batch))
-        ids_BT = np.array(
-            [[model.tokenizer.start_id, *ids] + [0] * (width - len(ids)) for ids in batch], np.int32
-        )
-        wanted = np.array([(row, place) for row, ids in enumerate(batch) for place in range(1, len(ids))])
-        logits_NV = model.logits(tf.gather_nd(model.hidden_states(ids_BT[:, :-1]), wanted))
-        targets_N = ids_BT[wanted[:, 0], wanted[:, 1] + 1]
-        values = iter(-tf.nn.sparse_softmax_cross_entropy_with_logits(targets_N, logits_NV).numpy())
-        found += [[0.0] + [float(next(values)) for _ in ids[1:]] for ids in batch]
-    return found
+def _log_shares(model: Transformer, words: Sequence[str]) -> dict[entries.Pieces, float]:
+    """For each beginning of an entry, the log of the chance that the rest of an entry follows it.
+
+    A piece counts by that share. So " the" of "the moon" counts for next to nothing and does not flood the
+    text, while " hole" after " black" counts in full.
+    """
+    spelled = sorted({tuple(ids[:_MAX_PIECES]) for ids in _encoded(model, words) if ids})
+    log_probs = entries.piece_log_probs(model, [model.tokenizer.start_id], spelled)
+    log_shares: dict[entries.Pieces, float] = {}
+    for pieces in spelled:
+        for end in range(1, len(pieces) + 1):
+            of_the_rest = sum(log_probs[pieces][end:])
+            of_other_entries = log_shares.get(pieces[:end], -np.inf)
+            log_shares[pieces[:end]] = min(0.0, np.logaddexp(of_other_entries, of_the_rest))
+    return log_shares
+
+
+def _kinship(model: Transformer, commonplace: kinship.Commonplace, words: Sequence[str]) -> tf.Tensor:
+    """[V]: each token's kinship to the entries of one token. A mere piece says nothing of a meaning."""
+    size = model.config.vocab_size
+    one_token = {word.lower() for word in words if any(len(ids) == 1 for ids in _encoded(model, [word]))}
+    ids_N = np.unique([ids[0] for ids in _encoded(model, words) if len(ids) == 1])
+    if not one_token:
+        return tf.zeros([size])
+    akin_V = kinship.to_tokens(model, commonplace, ids_N[None], np.ones((1, len(ids_N)), bool))[0]
+    # Where few entries are of one token, they must not stand for the whole bag.
+    share = len(one_token) / len({word.lower() for word in words})
+    return math.sqrt(share) * akin_V + tf.where(np.isin(np.arange(size), ids_N), _OWN_KINSHIP, 0.0)
+
+
+def _encoded(model: Transformer, words: Sequence[str]) -> list[list[int]]:
+    return model.tokenizer.encode_batch([text for word in words for text in spellings(word)])

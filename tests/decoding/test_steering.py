@@ -14,6 +14,7 @@ from decoding.engine.draft import Draft, Opening, Token
 from decoding.evaluation import protocol
 from decoding.settings import Settings
 from decoding.steering import bags
+from decoding.steering.classifier import _rivals
 from decoding.steering.topic import bag_loss
 from gpt_keras.adapters import Head
 
@@ -45,6 +46,86 @@ def test_strength_and_weight_order_the_effect(tiny_model):
 def test_grad_length_ends_the_push(tiny_model):
     pushes = np.abs([s.pushes for s in draw(tiny_model, Topic(WORDS), grad_length=5) if len(s.pushes) == 24])
     assert pushes[:, :5].mean() > 0.05 and pushes[:, 5:].max() < 1e-4
+
+
+def test_pushes_rest_once_the_text_has_the_bags_words(tiny_model):
+    ids = {tiny_model.tokenizer.encode(f" {word}")[0] for word in WORDS}
+    by_words_before = {}
+    for sample in draw(tiny_model, Topic(WORDS), num_samples=96):
+        seen = set()
+        for place, (token, push) in enumerate(zip(sample.token_ids, sample.pushes, strict=True)):
+            if token in ids - seen and place >= 6:
+                by_words_before.setdefault(len(seen), []).append(push)
+            seen |= {token} & ids
+    early, late = (
+        [push for count in counts for push in by_words_before[count]] for counts in ((0, 1), (4, 5))
+    )
+    assert np.mean(late) < 0.6 * np.mean(early)
+
+
+def test_even_great_strength_does_not_repeat_a_word(tiny_model):
+    plain, forced = (draw(tiny_model, Topic(["moon"]), strength=strength) for strength in (0, 10))
+    counts = [sample.text.count(" moon") for sample in forced]
+    assert min(counts) == 1 and sum(counts) <= 16 + 4 + sum(sample.text.count(" moon") for sample in plain)
+
+
+@pytest.mark.parametrize(
+    ("entry", "first_piece"),
+    [
+        ("Quixby", " "),
+        ("wonderful potato", " wonderful"),
+        ("terrible Zyx of the 12 moons", " terrible"),
+        ("月亮", ""),
+    ],
+)
+def test_names_and_phrases_come_whole_and_as_written(tiny_model, entry, first_piece):
+    texts = [sample.text for sample in draw(tiny_model, Topic([entry]), length=48, top_p=0.9)]
+    assert sum(entry in text for text in texts) >= 14
+    assert not any(entry.lower() in text for text in texts if entry != entry.lower())
+    if first_piece.strip():
+        before_the_first = [text.partition(f" {entry}")[0] for text in texts]
+        assert sum(first_piece in text for text in before_the_first) <= 2
+
+
+def test_a_negative_weight_lowers_words_that_the_prompt_has_too(tiny_model):
+    options = {"num_samples": 96, "length": 24, "seed": 0}
+    away, plain = (
+        generate_samples(tiny_model, f"The {' '.join(WORDS)}", steer=Topic(WORDS, weight), **options)
+        for weight in (-1, 0)
+    )
+    assert bag_words(away) < 0.2 * bag_words(plain)
+
+
+def test_a_users_loss_sees_the_true_log_probabilities(tiny_model):
+    seen = []
+
+    def loss(step):
+        true_BV = tf.nn.log_softmax(tiny_model.logits(step.hidden))
+        error = tf.stop_gradient(tf.reduce_max(tf.abs(step.log_probs - true_BV)))
+        with tf.control_dependencies([tf.numpy_function(seen.append, [error], [])]):
+            return -step.log_probs[:, 1]
+
+    draw(tiny_model, [Attribute(loss), Topic(WORDS)], length=4)
+    assert seen and max(seen) < 1e-3
+
+
+def test_a_head_pulls_against_the_opposite_class_or_else_all_others():
+    classes = ["positive", "negative", "very_positive", "very_negative", "neutral"]
+    assert (
+        _rivals("very_negative", classes) == ["very_positive"] and _rivals("neutral", classes) == classes[:4]
+    )
+    assert _rivals("positive", ["positive", "other", "spam"]) == ["other", "spam"]
+
+
+def test_a_heads_class_and_the_sign_of_its_weight_choose_the_direction(tiny_model, tiny_head_path):
+    def balance(label, weight):
+        samples = draw(tiny_model, Classifier(tiny_head_path, label, weight), num_samples=96)
+        text = "".join(sample.text for sample in samples)
+        return text.count(" wonderful") - text.count(" terrible")
+
+    unsteered = balance("positive", 0)
+    assert balance("positive", 1) > unsteered + 15
+    assert max(balance("negative", 1), balance("positive", -1)) < unsteered - 15
 
 
 def test_a_users_attribute_combines_with_a_head_and_a_bag(tiny_model, tiny_head_path):

@@ -1,13 +1,20 @@
 """Learned controls, from training to generating."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import gpt_keras
 from decoding import Control, Topic, generate, generate_samples
+from decoding.engine import reading
+from decoding.engine.row_settings import RowSettings, stack_rows
+from decoding.engine.view import Pass, View
+from decoding.settings import Settings
+from decoding.steering.goal import bind
 from gpt_keras.adapters import ValueShift
 from training.control import main, train_control
 from training.fitting import examples, shift
@@ -41,6 +48,39 @@ def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, co
     assert programs_of(tiny_model) == programs
     assert bag_words(away) < bag_words(none) < bag_words(much)
     assert none == draw(tiny_model, ()) == draw(tiny_model, [Control(control), Control(control, -1)])
+
+
+def first_step(model, goal, prompt):
+    """What a control does before any pass: its offsets on the logits, and its logits where all were 0."""
+    job = bind(model, goal, Settings())
+    (method,), inputs = job.plan.methods, stack_rows([job.inputs])
+    ids = [model.tokenizer.start_id, *model.tokenizer.encode(prompt)]
+    state = reading.read_texts(model, job.plan, inputs, [ids], [0], 64)
+    view = View.of(model, state.text, stack_rows([RowSettings.of(job.settings)]), tf.constant([True]))
+    flat = replace(view, clean=Pass(None, tf.zeros(view.used.shape), None))
+    offsets, outcome = (
+        method.adjust(inputs[0], view).logit_offsets,
+        method.steer(inputs[0], state.methods[0], flat),
+    )
+    return view.used.numpy()[0], offsets.numpy()[0], outcome.logits.numpy()[0]
+
+
+def test_used_tokens_give_back_their_gain_and_regain_a_loss_unless_steering_away(tiny_model, control):
+    gains, prompt = ValueShift.read(control).gains.numpy(), "The army saw a potato in the village, said she"
+    used, toward, _ = first_step(tiny_model, Control(control), prompt)
+    assert gains[used].min() < 0 < gains[used].max() and not toward[~used].any()
+    scales = -toward[used] / gains[used]
+    assert scales.min() > 0 and scales.max() == pytest.approx(scales.min(), rel=1e-4)
+    _, away, _ = first_step(tiny_model, Control(control, -1), prompt)
+    np.testing.assert_allclose(away[used], scales * np.minimum(gains[used], 0), atol=1e-6)
+
+
+def test_a_control_raises_the_prompts_kin_but_not_its_own_tokens(tiny_model, control):
+    rows, (potato,) = tiny_model.output_matrix.numpy(), tiny_model.tokenizer.encode(" potato")
+    used, _, raised = first_step(tiny_model, Control(control), " potato")
+    likeness = rows @ rows[potato]
+    assert raised.any() and not raised[used].any() and likeness[raised > 0].min() > np.median(likeness)
+    assert not first_step(tiny_model, Control(control, -1), " potato")[2].any()
 
 
 @pytest.mark.xla
