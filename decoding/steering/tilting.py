@@ -33,14 +33,14 @@ class Tuning(NamedTuple):
 WORDS = Tuning(
     memory=0.8,
     kinship=0.5,
-    prompt=0.3,
-    noise=1.6,
+    prompt=0.22,
+    noise=1.5,
     cap=5.0,
-    price=2.4,
+    price=2.5,
     lowering=0.2,
     rise_tokens=6,
-    enough=1.5,
-    remembered=0.985,
+    enough=1.65,
+    remembered=0.99,
 )
 # A tone has to be kept up, and its strongest evidence is for rare, gushing words. So it has a low cap.
 OTHERS = Tuning(
