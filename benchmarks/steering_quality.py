@@ -152,7 +152,8 @@ class Table:
                 path = self.folder / "drawn" / f"{task} {name} {number}.json"
                 drawn = kept(path, partial(self._steered, target, number, share, options))
             seconds += drawn["seconds"]
-            judged += [Judged(*pair, target.topics, target.positive) for pair in drawn["texts"]]
+            wanted = (target.topics, target.positive)
+            judged += [Judged(prompt, text, *wanted) for prompt, text in drawn["texts"]]
             guaranteed += [keeps_guarantees(target, text) for _, text in drawn["texts"] if target.options]
         measures = measure(judged, self.protocol)
         if guaranteed:

@@ -15,6 +15,7 @@ from decoding.engine.state import MethodState, Text
 from decoding.engine.view import Pass, View
 from decoding.steering import pushing
 from decoding.steering.pushing import Manner
+from decoding.steering.tilting import centred
 from gpt_keras import Transformer
 
 # One step's contrast is partly about grammar. In a mean over steps that cancels, and the subject is left.
@@ -125,7 +126,7 @@ def _steer_by_one(
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], Notes]]:
     """One description's push, and a function that gives its next notes once the tokens are drawn."""
     manner = given.manner
-    contrast_BV = pushing.centred(described.logits - view.clean.logits, view.clean.logits)
+    contrast_BV = centred(described.logits - view.clean.logits, view.clean.logits)
     push_BV = pushing.push(contrast_BV, given.weight, manner, given.own_tokens, notes.shown, view)
 
     def next_notes(token_B: tf.Tensor) -> Notes:

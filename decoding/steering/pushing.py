@@ -11,7 +11,7 @@ import tensorflow as tf
 from decoding.engine import filters
 from decoding.engine.token_step import is_end
 from decoding.engine.view import View
-from decoding.steering.tilting import without_heat
+from decoding.steering.tilting import risen, without_heat
 from gpt_keras import ops
 
 
@@ -91,12 +91,6 @@ _LOOP_TOKENS = 6  # A token that would repeat a run of this many
 _LOOP_PENALTY = 10.0  # loses this much.
 
 
-@ops.fused
-def centred(contrast_BV: tf.Tensor, clean_BV: tf.Tensor) -> tf.Tensor:
-    """With a mean of 0 under the model's own distribution. Logits alone give it only up to a constant."""
-    return contrast_BV - tf.reduce_sum(tf.nn.softmax(clean_BV) * contrast_BV, -1, keepdims=True)
-
-
 def push(
     contrast_BV: tf.Tensor,
     weight_B: tf.Tensor,
@@ -107,7 +101,7 @@ def push(
 ) -> tf.Tensor:
     """What one description adds to the logits."""
     resting_B = tf.sigmoid((shown_B - manner.enough) / _EASING)
-    force_B = view.strength * tf.abs(weight_B) * _risen(view, manner.rise_tokens)
+    force_B = view.strength * tf.abs(weight_B) * risen(view.text.count, manner.rise_tokens)
     # The end of the text says nothing about a subject, however the frame changes its chance.
     is_end_V = is_end(view.model, tf.range(contrast_BV.shape[1]))
     contrast_BV = tf.where(is_end_V, 0.0, tf.sign(weight_B)[:, None] * contrast_BV)
@@ -160,7 +154,7 @@ def safeguards(
     """
     shares = [tf.minimum(view.strength * tf.abs(weight_B), 1.0) for weight_B in weights]
     bonuses = [share_B * manner.prompt_bonus for share_B, manner in zip(shares, manners, strict=True)]
-    bonus_B = tf.reduce_max(bonuses, 0) * _risen(view, _PROMPT_RISE_TOKENS)
+    bonus_B = tf.reduce_max(bonuses, 0) * risen(view.text.count, _PROMPT_RISE_TOKENS)
     penalty_B = tf.reduce_max(shares, 0) * _LOOP_PENALTY
 
     text, vocab_size = view.text, view.model.config.vocab_size
@@ -180,8 +174,3 @@ def _left_in_prompt(view: View) -> tf.Tensor:
     is_new_BS = (slot_S > prompt_end_B1) & (slot_S <= newest_B1)
     in_prompt_BV = filters.tokens_among(text.tokens, in_prompt_BS, vocab_size)
     return in_prompt_BV & ~filters.tokens_among(text.tokens, is_new_BS, vocab_size)
-
-
-def _risen(view: View, tokens: tf.Tensor | int) -> tf.Tensor:
-    """From nearly 0 at the first token to 1 after `tokens`."""
-    return tf.minimum(tf.cast(view.text.count + 1, tf.float32) / tokens, 1.0)
