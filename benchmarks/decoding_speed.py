@@ -17,6 +17,7 @@ from typing import Any
 
 from benchmarks import llama
 from benchmarks.engines import ENGINES, Job, Worker
+from benchmarks.phrases import BANNED, REQUIRED
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
 from gpt_keras_common.commands import load_tensorflow
 
@@ -25,7 +26,10 @@ DECODERS: dict[str, dict[str, Any]] = {"greedy": {"greedy": True}, "top-p 0.9": 
 TOP_K = {"top_k": 10}
 BAG, HEAD = ["Topic", "military"], ["Classifier", "sentiment", "very_positive"]
 # The attribute, the options, and the numbers of samples in float32 and in 8 bits.
-STEERED = {
+STEERED: dict[str, tuple[Any, dict[str, Any], tuple[int, ...], tuple[int, ...]]] = {
+    "a description": (["About", "a storm at sea"], TOP_K, (1, 10), ()),
+    "twenty banned words": (None, TOP_K | {"ban": BANNED.split()}, (1, 10), ()),
+    "three required phrases": (None, TOP_K | {"require": REQUIRED[0]}, (1,), ()),
     "a description": (["About", "the military"], TOP_K, (1, 10), (10,)),
     "default, a bag": (BAG, TOP_K, (1, 10), (10,)),
     "default, a head": (HEAD, TOP_K, (1, 10), (10,)),

@@ -6,20 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import decoding
+from benchmarks.phrases import BANNED, REQUIRED
 from decoding.evaluation.protocol import INVITING_PROMPTS, PAPER, SUBJECTS, TOPICS, Protocol
-
-# Model-written, and no tuning saw them. The banned words are common ones, so that most samples meet one.
-REQUIRED = (
-    ("the old inspector", "brass key", "river"),
-    ("a wooden box", "my sister", "yesterday"),
-    ("black coffee", "the doctor", "whispered"),
-    ("an empty room", "London", "music"),
-    ("the first time", "blue paint", "a small dog"),
-    ("Mrs. Hale", "the library", "thunder"),
-    ("green apples", "across the street", "forgot"),
-)
-BANNED = """back day good great just life like little man new old people really said thing time very way world
-year"""
 
 
 @dataclass(frozen=True)
