@@ -27,10 +27,9 @@ TOP_K = {"top_k": 10}
 BAG, HEAD = ["Topic", "military"], ["Classifier", "sentiment", "very_positive"]
 # The attribute, the options, and the numbers of samples in float32 and in 8 bits.
 STEERED: dict[str, tuple[Any, dict[str, Any], tuple[int, ...], tuple[int, ...]]] = {
-    "a description": (["About", "a storm at sea"], TOP_K, (1, 10), ()),
     "twenty banned words": (None, TOP_K | {"ban": BANNED.split()}, (1, 10), ()),
     "three required phrases": (None, TOP_K | {"require": REQUIRED[0]}, (1,), ()),
-    "a description": (["About", "the military"], TOP_K, (1, 10), (10,)),
+    "a description": (["About", "the military"], TOP_K, (1, 10), ()),
     "default, a bag": (BAG, TOP_K, (1, 10), (10,)),
     "default, a head": (HEAD, TOP_K, (1, 10), (10,)),
     "a learned control": (["Control", "space"], TOP_K, (1, 10), ()),
