@@ -70,7 +70,7 @@ def push(aim: Aim, tally: Tally, clues: Clues, tuning: Tuning, view: View) -> Pu
     def next_tally(token_B: tf.Tensor) -> Tally:
         shows_B = tilting.showing(tf.gather(evidence_BV, token_B, batch_dims=1), tuning)
         progress = tally.progress
-        if aim.entries:
+        if aim.entries and progress:
             raised_B = tf.gather(raised_BV, token_B, batch_dims=1)
             progress, ended_B = entries.advanced(aim.entries, progress, token_B, raised_B)
             shows_B = tf.maximum(shows_B, tf.where(ended_B, _AN_ENTRY_SHOWS, 0.0))
