@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from decoding.settings import Settings
-from decoding.steering import budget
+from decoding.steering import paced
 from decoding.steering.aims import Aim
 from decoding.steering.goal import Binding, Goal
 from decoding.steering.kinship import Commonplace
@@ -55,7 +55,7 @@ class Attribute(Goal):
         elif settings.strength != 0:
             commonplace = Commonplace.of(model)
             aims = tuple(goal._aim(model, commonplace) for goal in goals)
-            bindings.append(Binding(budget.Budgeted(losses, horizon or 0), budget.Inputs(aims, commonplace)))
+            bindings.append(Binding(paced.Paced(losses, horizon or 0), paced.Inputs(aims, commonplace)))
         if settings.best_of > 1:
             inputs = tuple(goal._loss_inputs(model) for goal in goals)
             bindings.append(Binding(RecordLosses(losses), inputs, ranked=goals))

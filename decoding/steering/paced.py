@@ -1,7 +1,7 @@
 """PPLM with one knob: a gradient on the memory finds the words that serve an attribute, and they are pushed.
 
-This file has the gradient. `aims.py` and `tilting.py` turn what it finds into a push, which the text uses up
-as it shows the attribute. The constants were tuned as those of `tilting.py` were.
+This file has the gradient. `aims.py` and `tilting.py` turn what it finds into a push, which is paced: it
+rests as the text shows the attribute. The constants were tuned as those of `tilting.py` were.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class Notes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Budgeted(Method):
+class Paced(Method):
     """Each group of losses has a perturbed memory. Each loss has a push of its own, and the pushes add up."""
 
     losses: tuple[Loss, ...]
