@@ -64,20 +64,20 @@ TONE = Manner(
     cooling=0.08,
     prompt_bonus=1.5,
 )
-# There is no one way to be off a subject, so nothing is raised. And the push never rests.
+# Lowering a subject's words is not enough to leave it, so tokens that speak against it are raised too.
 AVOIDING = Manner(
-    scale=2.0,
+    scale=3.0,
     noise=0.2,
     cap=5.0,
     reach=7.0,
-    raising=0.0,
+    raising=1.0,
     lowering=1.0,
     lowering_used=1.0,
     rise_tokens=1,
-    enough=100.0,
-    remembered=0.0,
+    enough=8.0,
+    remembered=0.95,
     harping=0.0,
-    cooling=0.0,
+    cooling=0.07,
     prompt_bonus=0.0,
 )
 
