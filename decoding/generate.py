@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import display, flags, goal_flags
@@ -83,7 +83,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             fields = {name: value for name, value in asdict(sample).items() if value is not None}
             display.show(json.dumps(fields))
     elif compared or verbose or len(prompts) * settings.num_samples > 1:
-        baselines = decoding.generate_samples(model, prompts, **settings.unsteered() | {"num_samples": 1})
+        plain: dict[str, Any] = settings.unsteered() | {"num_samples": 1}
+        baselines = decoding.generate_samples(model, prompts, **plain)
         _list(samples, baselines if compared else None, steer, args.colorama or display.wants_colour())
     else:
         print(display.printable(prompts[0]), end="", flush=True)

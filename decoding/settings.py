@@ -271,7 +271,7 @@ def _strings(name: str, given: object) -> tuple[str, ...]:
 def _phrases(name: str, given: object, limit: int) -> tuple[str, ...]:
     """Distinct phrases, with single spaces. A string is a phrase, and a path is a file of them."""
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    found = []
+    found: list[object] = []
     for item in items:
         found += read_phrases(item) if isinstance(item, os.PathLike) else [item]
     phrases = tuple(dict.fromkeys(" ".join(phrase.split()) for phrase in _strings(name, found)))

@@ -29,7 +29,8 @@ def add_goals(parser: Parser, controls: bool = True) -> Any:
     group = parser.add_argument_group("steering", "Each may be repeated. A negative weight steers away.")
 
     def add(*names: str, **options: Any) -> None:
-        group.add_argument(*names, **{"action": "append", "default": []} | options)
+        options.setdefault("action", "append")
+        group.add_argument(*names, default=[], **options)
 
     for kind, meaning in {"about": "a subject, in plain words", "tone": "a tone, in plain words"}.items():
         add(
