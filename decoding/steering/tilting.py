@@ -46,12 +46,12 @@ WORDS = Tuning(
 OTHERS = Tuning(
     memory=1.4,
     kinship=0.25,
-    prompt=0.25,
+    prompt=0.3,
     noise=0.8,
     cap=3.0,
-    price=2.2,
+    price=1.9,
     lowering=0.5,
-    rise_tokens=7,
+    rise_tokens=8,
     enough=6.0,
     remembered=0.95,
 )
