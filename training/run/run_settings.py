@@ -10,6 +10,8 @@ from gpt_keras_common.checks import Range, check_choice
 from gpt_keras_common.commands import DEFAULT_MODEL
 
 # Peak learning rates by optimizer, for tuning a trained model and for training a new one.
+# In ten steps on openai-gpt, a third to a fifth of each tuning rate did worse,
+# and so did three or four times it.
 TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
 SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
 
