@@ -67,7 +67,7 @@ class Contrast(Method):
 
     @property
     def memory_copies(self) -> float:
-        return 2 * self.descriptions
+        return 5 * self.descriptions  # Two memories, each as an input and an output, and one being read.
 
     @property
     def preface(self) -> int:
