@@ -78,7 +78,8 @@ class Bench:
         """Warm seconds for each engine's job. They take turns, so that a slow minute is shared."""
         for name, job in work:
             # Two tokens warm the same program, but for keras-hub and for a memory of more than 64 slots.
-            whole = name == "keras-hub" or len(job.ids) + job.length > 64
+            has_preface = bool(job.steer and job.steer[0] == "About")  # It takes slots too.
+            whole = name == "keras-hub" or has_preface or len(job.ids) + job.length > 64
             for _ in range(2 if name.startswith("ours") else 1):  # Our second call traces the prompt's pass.
                 self.worker(name).do(job if whole else job._replace(length=2))
         seconds: list[list[float]] = [[] for _ in work]
