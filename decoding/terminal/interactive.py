@@ -1,28 +1,27 @@
 """Writing a story with the model, a passage at a time."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import decoding
-from decoding.settings import Settings
-from decoding.steering import bags
 from decoding.steering.goal import Goal
-from decoding.terminal import display, flags, goal_flags
+from decoding.terminal import display, flags
+from decoding.terminal.directions import Directions, as_path
 from gpt_keras import Transformer
 from gpt_keras_common.commands import notice, one_line
 from gpt_keras_common.files import atomic_write, check_new
 
 _HELP = r"""Type (\n is a new line), or just press Enter, and the model goes on. Ctrl-C stops it.
-  /topic WORDS|BAG|FILE|off            /undo    take back the last passage
-  /tone WORDS|off                      /retry   write it again
-  /sentiment positive|negative|off     /show    the story so far
-  /strength NUMBER                     /save FILE
-  /quit"""
+  /topic WORDS|BAG|FILE|off           /strength NUMBER      /undo    take back the last passage
+  /tone WORDS|off                     /temperature NUMBER   /retry   write it again
+  /sentiment positive|negative|off    /length TOKENS        /show    the story so far
+  /head NAME|FILE CLASS, or off       /sentences on|off     /save FILE
+  /control NAME|FILE|off                                    /help
+  /require PHRASE, PHRASE|FILE|off                          /quit
+  /ban PHRASE, PHRASE|FILE|off"""
 
 
 @dataclass
@@ -32,15 +31,14 @@ class _Passage:
 
 
 class StorySession:
-    """Holds the story and the steering, and obeys the writer's lines."""
+    """Holds the story, and obeys the writer's lines."""
 
     def __init__(
         self, model: Transformer, opening: str, steer: Sequence[Goal], options: dict[str, Any]
     ) -> None:
-        self._model, self._steer, self._options = model, list(steer), dict(options)
+        self._directions = Directions(model, steer, options)
         self._passages = [_Passage(opening, typed=True)] if opening else []
         self._saved_to: Path | None = None
-        self._sentiment_goals: list[Goal] = [goal for goal in steer if isinstance(goal, decoding.Classifier)]
 
     def run(self) -> None:
         with contextlib.suppress(ImportError):  # Line editing, where the platform has it.
@@ -70,13 +68,7 @@ class StorySession:
             return self._go_on(flags.unescape(line.rstrip()))
         name, _, value = line[1:].strip().partition(" ")
         name, value = name.lower(), value.strip()
-        takes_value = {
-            "topic": self._topic,
-            "tone": self._tone,
-            "sentiment": self._sentiment,
-            "strength": self._strength,
-            "save": self._save,
-        }
+        takes_value = self._directions.commands | {"save": self._save}
         plain = {
             "undo": self._undo,
             "retry": self._retry,
@@ -93,8 +85,7 @@ class StorySession:
         if typed:
             joined = not self._story or self._story[-1].isspace() or typed[0] in " \n.,;:!?"
             self._passages.append(_Passage(typed if joined else f" {typed}", typed=True))
-        pieces = decoding.stream_text(self._model, self._story, steer=self._steer, **self._options)
-        self._options["seed"] = (self._options["seed"] + 1) % 2**32  # So that a retry differs.
+        pieces = self._directions.continue_story(self._story)
         self._passages.append(_Passage("", typed=False))
         for piece in pieces:
             self._passages[-1].text += piece
@@ -115,53 +106,8 @@ class StorySession:
             self._passages.pop()
         self._go_on("")
 
-    def _topic(self, value: str) -> None:
-        """The names of shipped bags and of files are bags, and any other words are a description."""
-        named = goal_flags.weighted_names([value])
-        new: list[Goal]
-        if value.lower() == "off":
-            new = []
-        elif all(name.lower() in bags.shipped() or os.path.isfile(name) for name, _ in named):
-            new = [decoding.Topic(name, weight) for name, weight in named]
-        else:
-            new = [decoding.About(*goal_flags.weighted_description(value))]
-        self._replace(
-            [goal for goal in self._steer if isinstance(goal, decoding.Topic | decoding.About)], new
-        )
-
-    def _tone(self, value: str) -> None:
-        new = [] if value.lower() == "off" else [decoding.Tone(*goal_flags.weighted_description(value))]
-        tones = [goal for goal in self._steer if isinstance(goal, decoding.Tone)]
-        self._replace([goal for goal in tones if goal not in self._sentiment_goals], new)
-
-    def _sentiment(self, value: str) -> None:
-        """Positive and negative are tones, which every model has. Other classes need the shipped head."""
-        new: list[Goal]
-        if value.lower() == "off":
-            new = []
-        elif value.lower() in ("positive", "negative"):
-            new = [decoding.Tone(value.lower())]
-        else:
-            new = [decoding.Classifier("sentiment", value)]
-        self._replace(self._sentiment_goals, new)
-        self._sentiment_goals = new
-
-    def _replace(self, old: Sequence[Goal], new: Sequence[Goal]) -> None:
-        steer = [*(goal for goal in self._steer if goal not in old), *new]
-        # A stream writes only when it is read. Making one refuses now what would fail later.
-        decoding.stream_text(self._model, steer=steer, **self._options)
-        self._steer = steer
-
-    def _strength(self, value: str) -> None:
-        try:
-            options: dict[str, Any] = self._options | {"strength": float(value)}
-        except ValueError:
-            raise ValueError(f"strength must be a number such as 0.5, got {value!r}") from None
-        Settings(**options)
-        self._options = options
-
     def _save(self, value: str) -> None:
-        path = Path(value.strip("\"'")).expanduser().resolve()
+        path = Path(as_path(value)).resolve()
         if path != self._saved_to:
             check_new(path)
         with atomic_write(path) as partial:

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,9 +9,10 @@ import sys
 import pytest
 
 import gpt_keras
-from decoding import About, Tone, Topic, generate_text
+from decoding import About, Classifier, Control, Tone, Topic, generate_text
 from decoding.generate import _parser, main
 from decoding.terminal import display, goal_flags
+from gpt_keras.adapters import ValueShift
 
 PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterations 3 --num_samples 10
 --stepsize 0.03 --window_length 5 --kl_scale 0.01 --gm_scale 0.99 --colorama --sample"""
@@ -102,8 +104,8 @@ def test_a_closed_pipe_ctrl_c_and_an_ascii_console_are_quiet(tiny_model_path, mo
 def test_a_writer_steers_undoes_retries_and_saves(run, tiny_model, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "taken.txt").write_text("mine")
-    lines = "The war|/retry|/topic ???|/sentiment neutral|/Topic space|/strength 2|And|/save a.txt||/undo"
-    lines += "|/strength lots|/save taken.txt|/save a.txt|/nonsense"
+    lines = "/sentences off|The war|/retry|/topic ???|/sentiment neutral|/Topic space|/strength 2"
+    lines += "|And|/save a.txt||/undo|/strength lots|/save taken.txt|/save a.txt|/nonsense"
     monkeypatch.setattr(sys, "stdin", io.StringIO(lines.replace("|", "\n")))
     _, err = run("--interactive", "--seed", 5, "--length", 8)
     story = "The war" + generate_text(tiny_model, "The war", seed=6, length=8) + " And"
@@ -119,10 +121,61 @@ def test_a_writer_steers_in_plain_words_on_any_model(run, tiny_model, monkeypatc
     lines = ["/tone calm", "/sentiment positive", "/topic a war:2", "/sentiment off", "The"]
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(lines)))
     out, err = run("--interactive", "--seed", 5, "--length", 8, "--stop", "\n")
+    steer = [Tone("calm"), About("a war", 2)]
     expected = generate_text(
-        tiny_model, "The", steer=[Tone("calm"), About("a war", 2)], seed=5, length=8, stop="\n"
+        tiny_model, "The", steer=steer, seed=5, length=8, stop="\n", whole_sentences=True
     )
     assert "error" not in err and out == display.printable(expected) + "\n"
+
+
+def test_a_writer_requires_bans_and_sets_the_decoder(run, tiny_model, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "banned.txt").write_text("army\r\nstar\r\n", "utf-16")
+    lines = ["/length 30", "/temperature 0.7", "/require war", "/require OFF", "/ban banned.txt", "/ban the"]
+    lines += ['/require "well, then" good day, Zoë']
+    refused = {
+        "/require The moon": "which is banned",
+        "/ban absent.txt": "absent.txt",
+        "/length 6": "the required phrases take",
+        "/length 7.5": "a number such as 80",
+        "/temperature -1": "temperature must be",
+        "/sentences maybe": "on or off",
+    }
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join([*lines, *refused, "A day"])))
+    out, err = run("--interactive", "--seed", 5, "--greedy", "--ban", "moon")
+    rules = {"require": ["well, then", "good day", "Zoë"], "ban": ["moon", "army", "star", "the"]}
+    expected = generate_text(
+        tiny_model, "A day", seed=5, length=30, temperature=0.7, whole_sentences=True, **rules
+    )
+    assert out == display.printable(expected) + "\n"
+    assert 'Banned: "moon", "army", "star", "the"' in err
+    errors = [line for line in err.splitlines() if line.startswith("error: ")]
+    assert all(cause in line for cause, line in zip(refused.values(), errors, strict=True))
+
+
+def test_a_writer_brings_a_head_and_a_control(run, tiny_model, tiny_head_path, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copy(tiny_head_path, tmp_path / "my head.keras")
+    control = ValueShift.for_model(tiny_model, depth=2, width=32, tokens=9)
+    control.shifts.assign(tiny_model.embedding.tokens.numpy()[1:3] * 5)
+    control.write(tmp_path / "mine.keras")
+    lines = ["/head ~/my head.keras", '/head "~/my head.keras":2 Positive', "/control ~/mine.keras:-1"]
+    lines += ["The", "/head off", "/control off", "/retry"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(lines)))
+    out, err = run("--interactive", "--seed", 5, "--length", 8)
+    goals = [[Classifier(tiny_head_path, "positive", 2), Control(tmp_path / "mine.keras", -1)], []]
+    passages = [
+        generate_text(tiny_model, "The", steer=goal, seed=seed, length=8, whole_sentences=True)
+        for seed, goal in enumerate(goals, 5)
+    ]
+    assert out == display.printable("\n".join(passages)) + "\n"
+    assert re.findall("^error: (.{20})", err, re.M) == ["a head needs a class"]
+
+
+def test_a_stop_at_the_full_stop_takes_the_place_of_whole_sentences(run, tiny_model, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("The"))
+    out, _ = run("--interactive", "--seed", 5, "--length", 8, "--stop", ".")
+    assert out == display.printable(generate_text(tiny_model, "The", seed=5, length=8, stop=".")) + "\n"
 
 
 def test_flags_become_goals():
