@@ -7,24 +7,41 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from decoding.engine.batching import Order
+from decoding.engine.draft import Opening
+from decoding.guarantees.healing import open_chat, open_prompt
 from decoding.guarantees.required import check_fit
 from decoding.samples import Sample
 from decoding.settings import Settings, check_prompts
 from decoding.steering.goal import Goals, bind
 from gpt_keras import Transformer
+from gpt_keras.chat import Messages
+from gpt_keras.tokenizers import Tokenizer
 
 
 def generate_text(
-    model: Transformer, prompt: str = "", *, steer: Goals = (), progress: bool = False, **options: Any
+    model: Transformer,
+    prompt: str = "",
+    *,
+    messages: Messages | None = None,
+    steer: Goals = (),
+    progress: bool = False,
+    **options: Any,
 ) -> str:
-    """One continuation of `prompt`."""
-    return next(_order(model, [prompt], steer, _for_one_sample(options)).samples(progress)).text
+    """One continuation of `prompt`, or the assistant's reply to `messages`."""
+    return next(_order(model, [prompt], messages, steer, _for_one_sample(options)).samples(progress)).text
 
 
-def stream_text(model: Transformer, prompt: str = "", *, steer: Goals = (), **options: Any) -> Iterator[str]:
+def stream_text(
+    model: Transformer,
+    prompt: str = "",
+    *,
+    messages: Messages | None = None,
+    steer: Goals = (),
+    **options: Any,
+) -> Iterator[str]:
     """`generate_text` in pieces, as it is written. Beam search and `best_of` give one piece, at the end."""
     settings = _for_one_sample(options)
-    order = _order(model, [prompt], steer, settings)
+    order = _order(model, [prompt], messages, steer, settings)
     if settings.beams > 1 or settings.best_of > 1:
         return (sample.text for sample in order.samples())
     return (event.text for event in order.events() if event.text)
@@ -34,19 +51,35 @@ def generate_samples(
     model: Transformer,
     prompts: str | Sequence[str] = "",
     *,
+    messages: Messages | None = None,
     steer: Goals = (),
     progress: bool = False,
     **options: Any,
 ) -> Iterator[Sample]:
     """`num_samples` for each prompt, in order, each as soon as its batch is finished."""
     prompts = [prompts] if isinstance(prompts, str) else list(prompts)
-    return _order(model, prompts, steer, Settings.from_options(options)).samples(progress)
+    return _order(model, prompts, messages, steer, Settings.from_options(options)).samples(progress)
 
 
-def _order(model: Transformer, prompts: Sequence[str], steer: Goals, settings: Settings) -> Order:
+def _order(
+    model: Transformer, prompts: list[str], messages: Messages | None, steer: Goals, settings: Settings
+) -> Order:
     check_prompts(prompts, settings)
     check_fit(model.tokenizer, settings)
-    return Order(model, bind(model, steer, settings.seeded()), prompts)
+    openings = _openings(model.tokenizer, prompts, messages, settings)
+    return Order(model, bind(model, steer, settings.seeded()), openings)
+
+
+def _openings(
+    tokenizer: Tokenizer, prompts: list[str], messages: Messages | None, settings: Settings
+) -> list[Opening]:
+    if messages is not None:
+        if prompts != [""]:
+            raise ValueError("give a prompt or messages, not both")
+        return [open_chat(tokenizer, messages)]
+    if settings.chat:
+        return [open_chat(tokenizer, [{"role": "user", "content": prompt}]) for prompt in prompts]
+    return [open_prompt(tokenizer, prompt, settings.finish_word) for prompt in prompts]
 
 
 def _for_one_sample(options: dict[str, Any]) -> Settings:

@@ -24,6 +24,7 @@ def _parser() -> Parser:
     add("--prompts", metavar="FILE", help="a file of prompts: one a line, JSON Lines or a table")
     add = parser.add_argument
     add("--interactive", action="store_true", help="write a story together, a passage at a time")
+    add("--chat", action="store_true", default=None, help="answer the prompt, on an instruction-tuned model")
     add("--uncond", action="store_true", help="ignore the prompt")
     add("--json", action="store_true", help="print one JSON object a sample")
     add(
@@ -50,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     settings = Settings(**options).seeded()
     if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
         parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
+    if args.interactive and args.chat:
+        parser.error("--interactive writes a story, so it takes no --chat")
 
     prompts = [""] if args.uncond else read_prompts(args.prompts) if args.prompts else [args.prompt]
     check_prompts(prompts, settings)
@@ -63,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     steer = goal_flags.goals(args)
     if settings.required:  # Before the weights, which may have to be downloaded.
         check_fit(load_tokenizer(args.model), settings)
+    if settings.chat:
+        load_tokenizer(args.model).encode_chat([{"role": "user", "content": ""}])
     model = gpt_keras.load(args.model, dtype=args.precision)
     options["seed"] = settings.seed
     # This writes nothing yet, but it checks the goals against the model before anything is printed.
@@ -85,9 +90,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif compared or verbose or len(prompts) * settings.num_samples > 1:
         plain: dict[str, Any] = settings.unsteered() | {"num_samples": 1}
         baselines = decoding.generate_samples(model, prompts, **plain)
-        _list(samples, baselines if compared else None, steer, args.colorama or display.wants_colour())
+        coloured = args.colorama or display.wants_colour()
+        _list(samples, baselines if compared else None, steer, coloured, settings.chat)
     else:
-        print(display.printable(prompts[0]), end="", flush=True)
+        print("" if settings.chat else display.printable(prompts[0]), end="", flush=True)
         for piece in decoding.stream_text(model, prompts[0], steer=steer, **options):
             print(display.printable(piece), end="", flush=True)
         print()
@@ -101,7 +107,11 @@ def _with_tokens_listed(model: "Transformer", samples: "Iterator[Sample]") -> "I
 
 
 def _list(
-    samples: "Iterator[Sample]", baselines: "Iterator[Sample] | None", steer: "Sequence[Goal]", coloured: bool
+    samples: "Iterator[Sample]",
+    baselines: "Iterator[Sample] | None",
+    steer: "Sequence[Goal]",
+    coloured: bool,
+    chat: bool,
 ) -> None:
     """Each sample under a heading. With `baselines`, each prompt's first comes after an unsteered one."""
     import decoding
@@ -110,7 +120,8 @@ def _list(
 
     def show(heading: str, sample: decoding.Sample) -> None:
         text = display.highlight(display.printable(sample.text), patterns)
-        display.show(f"== {heading} ==\n{display.printable(sample.prompt)}{text}\n")
+        prompt = "" if chat else display.printable(sample.prompt)
+        display.show(f"== {heading} ==\n{prompt}{text}\n")
 
     for sample in samples:
         if baselines and sample.index == 0:

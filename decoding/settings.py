@@ -55,7 +55,7 @@ _RANGES = {
     "window_length": Range(0, _LARGEST, whole=True),
 }
 _CHOICES = {"window": ("oldest", "newest"), "quantize": ("int8",)}
-_SWITCHES = ("greedy", "decay", "whole_sentences", "finish_word")
+_SWITCHES = ("greedy", "decay", "whole_sentences", "finish_word", "chat")
 _STEERING = ("strength", "best_of", "grad_length", "horizon_length", *CLASSIC)
 
 # What other libraries call our options.
@@ -84,6 +84,7 @@ class Settings:
     stop: str | Sequence[str] = ()
     quantize: str | None = None
     finish_word: bool = False
+    chat: bool = False
 
     require: Phrases = ()
     ban: Phrases = ()

@@ -20,7 +20,8 @@ def fingerprint(model: "Transformer") -> str:
     for block in model.blocks:
         for dense in (block.attn.c_attn, block.mlp.c_proj):
             hashed.update(np.asarray(dense.kernel.value[0], "<f4").tobytes())
-            hashed.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
+            if dense.use_bias:
+                hashed.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
     return hashed.hexdigest()[:16]
 
 
@@ -33,7 +34,7 @@ def new_origin(model: "Transformer", tokenizer: Tokenizer | None) -> Origin:
 def digest(model: "Transformer") -> str:
     """A key for caches: it changes with any weight, the configuration, the precision or the tokenizer."""
     tokenizer = model.tokenizer
-    vocabulary = (tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_id)
+    vocabulary = (tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_ids)
     described = repr((model.config, model.dtype_policy.name, vocabulary))
     hashed = hashlib.sha256(described.encode())
     for weight in model.weights:

@@ -1,32 +1,25 @@
-"""The layers of GPT (Radford et al., 2018) and GPT-2 (2019). Axis letters are as in `shapes`.
+"""The layers of GPT (Radford et al., 2018) and GPT-2 (2019), with the changes that Llama made to them.
 
-Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
+Axis letters are as in `shapes`. Dropout is stateless: it acts where a layer is given a uint32 `dropout_key`.
 """
 
 import math
 import mmap
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from gpt_keras import ops, randomness
+from gpt_keras.attention import Past, attend, split_heads
 from gpt_keras.config import Config
-from gpt_keras.shapes import sizes
+from gpt_keras.rotary import rotate
 
 register = keras.saving.register_keras_serializable(package="gpt_keras")
 Shape = tuple[int | None, ...]
-
-
-class Past(NamedTuple):
-    """One layer's memory, and which of its slots each row may see."""
-
-    mem_k: tf.Tensor
-    mem_v: tf.Tensor
-    visible_BS: tf.Tensor
 
 
 def input_error(message: str) -> ValueError:
@@ -59,11 +52,16 @@ class _Configured(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "config": asdict(self.config), "stddev": self.stddev}
 
-    def _dense(self, name: str, inputs: int, units: int, residual: bool = False) -> "Conv1D":
+    def _dense(self, name: str, inputs: int, units: int, use_bias: bool, residual: bool = False) -> "Conv1D":
         # GPT-2 scales the layers that write to the residual stream by the root of their number.
         stddev = self.stddev * (2 * self.config.layers) ** -0.5 if residual else self.stddev
-        layer = Conv1D(units, stddev, name=name, dtype=self.dtype_policy)
+        layer = Conv1D(units, stddev, use_bias, name=name, dtype=self.dtype_policy)
         layer.build((None, inputs))
+        return layer
+
+    def _norm(self, name: str, width: int) -> "Norm":
+        layer = Norm(self.config.epsilon, self.config.rms_norm, name=name, dtype=self.dtype_policy)
+        layer.build((None, width))
         return layer
 
 
@@ -71,56 +69,65 @@ class _Configured(keras.layers.Layer):
 class Conv1D(keras.layers.Layer):
     """A dense projection, under OpenAI's name. The kernel is [out, in], which `ops.project` reads fastest."""
 
-    def __init__(self, units: int, stddev: float = 0.02, **kwargs: Any) -> None:
+    def __init__(self, units: int, stddev: float = 0.02, use_bias: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units, self.stddev = units, stddev
+        self.units, self.stddev, self.use_bias = units, stddev, use_bias
 
     def build(self, input_shape: Shape) -> None:
         self.kernel = self.add_weight((self.units, input_shape[-1]), initializer(self.stddev), name="kernel")
-        self.bias = self.add_weight((self.units,), "zeros", name="bias")
+        self.bias = self.add_weight((self.units,), "zeros", name="bias") if self.use_bias else None
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return ops.project(x, self.kernel) + self.bias
+        y = ops.project(x, self.kernel)
+        return y + self.bias if self.use_bias else y
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units, "stddev": self.stddev}
+        return {**super().get_config(), "units": self.units, "stddev": self.stddev, "use_bias": self.use_bias}
 
 
 @register
 class Norm(keras.layers.Layer):
-    """Layer normalisation (Ba et al., 2016), in float32 under every policy."""
+    """Layer normalisation (Ba et al., 2016), or with `rms` its scaling alone. Always in float32."""
 
-    def __init__(self, epsilon: float = Config.epsilon, **kwargs: Any) -> None:
+    def __init__(self, epsilon: float = Config.epsilon, rms: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.epsilon = epsilon
+        self.epsilon, self.rms = epsilon, rms
 
     def build(self, input_shape: Shape) -> None:
         self.gain = self.add_weight(input_shape[-1:], "ones", autocast=False, name="gain")
-        self.bias = self.add_weight(input_shape[-1:], "zeros", autocast=False, name="bias")
+        self.bias = (
+            None if self.rms else self.add_weight(input_shape[-1:], "zeros", autocast=False, name="bias")
+        )
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         x = tf.cast(x, tf.float32)
-        x -= tf.reduce_mean(x, -1, keepdims=True)
+        if not self.rms:
+            x -= tf.reduce_mean(x, -1, keepdims=True)
         x *= tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + self.epsilon)
-        return tf.cast(x * self.gain + self.bias, self.compute_dtype)
+        return tf.cast(x * self.gain if self.rms else x * self.gain + self.bias, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "epsilon": self.epsilon}
+        return {**super().get_config(), "epsilon": self.epsilon, "rms": self.rms}
 
 
 @register
 class EmbeddingLayer(_Configured):
-    """Token plus position embeddings. Floats in place of token ids are taken as token embeddings."""
+    """Token embeddings, plus those of positions unless they are rotary.
+
+    Floats in place of token ids are taken as token embeddings.
+    """
 
     def build(self, input_shape: Shape | None = None) -> None:
         self.tokens = self._table("tokens", self.config.vocab_size)
-        self.positions = self._table("positions", self.config.context)
+        self.positions = None if self.config.rotary_base else self._table("positions", self.config.context)
 
     def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
         if positions is None:
             positions = tf.range(tf.shape(inputs)[1])
         tokens_BTD = inputs if inputs.shape.rank == 3 else self._look_up(tf.cast(inputs, tf.int32))
-        x_BTD = tf.cast(tokens_BTD, tf.float32) + tf.gather(self.positions, positions)
+        x_BTD = tf.cast(tokens_BTD, tf.float32)
+        if self.positions is not None:
+            x_BTD += tf.gather(self.positions, positions)
         return tf.cast(x_BTD, self.compute_dtype)
 
     def knows(self, ids: tf.Tensor) -> tf.Tensor:
@@ -148,12 +155,18 @@ class Attention(_Configured):
     The past is only read, so PPLM can run many passes over it, and differentiate them, without a copy.
     Several pasts each take an equal share of the rows, in order.
     `value_shift` moves every value that is read. Attention's weights sum to 1, so it is added just once.
+    `positions`, [B, T] or [1, T], are for rotary models. By default they count from 0.
     """
 
     def build(self, input_shape: Shape | None = None) -> None:
-        width = self.config.width
-        self.c_attn = self._dense("c_attn", width, 3 * width)
-        self.c_proj = self._dense("c_proj", width, width, residual=True)
+        config = self.config
+        self.c_attn = self._dense("c_attn", config.width, sum(config.qkv_widths), config.qkv_bias)
+        self.c_proj = self._dense(
+            "c_proj", config.attention_width, config.width, config.attention_output_bias, residual=True
+        )
+        if config.qk_norm:
+            self.q_norm = self._norm("q_norm", config.key_width)
+            self.k_norm = self._norm("k_norm", config.key_width)
 
     def call(
         self,
@@ -162,80 +175,42 @@ class Attention(_Configured):
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
         value_shift: tf.Tensor | None = None,
+        positions: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        config = self.config
+        q, k, v = split_heads(config, self.c_attn(x))
+        if config.qk_norm:
+            q, k = self.q_norm(q), self.k_norm(k)
+        if config.rotary_base:
+            positions = tf.range(tf.shape(x)[1])[None] if positions is None else positions
+            q, k = rotate(config, q, positions), rotate(config, k, positions)
         pasts = [past] if isinstance(past, Past) else past or []
-        out_BTD, k, v = _attend(self.config, self.c_attn(x), pasts, padding_mask, dropout_key)
+        out_BTD = attend(config, q, k, v, pasts, padding_mask, dropout_key)
         if value_shift is not None:
             out_BTD += tf.cast(value_shift, out_BTD.dtype)
-        return randomness.dropout(self.c_proj(out_BTD), self.config.dropout, dropout_key, 1), k, v
-
-
-@ops.fused
-def _attend(
-    config: Config,
-    qkv: tf.Tensor,
-    pasts: Sequence[Past],
-    padding_mask: tf.Tensor | None,
-    dropout_key: tf.Tensor | None,
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    rows, steps = sizes(qkv)[:2]
-    head_width = config.width // config.heads
-
-    def split_heads(x_BTD: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(tf.reshape(x_BTD, [rows, steps, config.heads, head_width]), [0, 2, 1, 3])
-
-    q, k, v = map(split_heads, tf.split(qkv, 3, -1))
-    q *= head_width**-0.5
-
-    # Each position looks at the new positions up to itself, and then at the memory's slots.
-    visible_BHTT = tf.range(steps)[:, None] >= tf.range(steps)
-    if padding_mask is not None:
-        visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
-    scores = _scores(q, k, visible_BHTT)
-    if pasts:
-        scores = tf.concat([scores, _scores_of_pasts(q, pasts)], -1)
-    weights = tf.cast(tf.nn.softmax(scores), v.dtype)
-    weights = randomness.dropout(weights, config.dropout, dropout_key, 0)
-    if pasts:
-        out_BHTK = weights[..., :steps] @ v + _values_of_pasts(weights[..., steps:], pasts)
-    else:
-        out_BHTK = weights @ v
-    out_BTD = tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, config.width])
-    return out_BTD, k, v
-
-
-def _scores_of_pasts(q_BHTK: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
-    """Each past is scored by its own share of the rows."""
-    shares = zip(tf.split(q_BHTK, len(pasts)), pasts, strict=True)
-    return tf.concat([_scores(q, past.mem_k, past.visible_BS[:, None, None]) for q, past in shares], 0)
-
-
-def _values_of_pasts(weights_BHTS: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
-    shares = zip(tf.split(weights_BHTS, len(pasts)), pasts, strict=True)
-    return tf.concat([weights @ past.mem_v for weights, past in shares], 0)
-
-
-def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:
-    scores_BHTS = tf.matmul(q_BHTK, k_BHSK, transpose_b=True)
-    # A finite floor, so that a fully padded row does not become NaN.
-    return tf.where(visible_BHTS, tf.cast(scores_BHTS, tf.float32), tf.float32.min)
+        return randomness.dropout(self.c_proj(out_BTD), config.dropout, dropout_key, 1), k, v
 
 
 @register
 class MLP(_Configured):
-    """The position-wise feed-forward network."""
+    """The position-wise feed-forward network. If gated, `c_fc` gives the gates and then their inputs."""
 
     def build(self, input_shape: Shape | None = None) -> None:
-        width = self.config.width
-        inner = self.config.mlp_width or 4 * width
-        self.c_fc = self._dense("c_fc", width, inner)
-        self.c_proj = self._dense("c_proj", inner, width, residual=True)
+        config, inner = self.config, self.config.inner_width
+        self.c_fc = self._dense(
+            "c_fc", config.width, 2 * inner if config.gated_mlp else inner, config.mlp_bias
+        )
+        self.c_proj = self._dense("c_proj", inner, config.width, config.mlp_bias, residual=True)
 
     def call(self, x: tf.Tensor, dropout_key: tf.Tensor | None = None) -> tf.Tensor:
-        name = self.config.activation
-        activate = _gelu_tanh if name == "gelu_tanh" else keras.activations.get(name)
-        x = self.c_proj(activate(self.c_fc(x)))
-        return randomness.dropout(x, self.config.dropout, dropout_key, 2)
+        activate = _ACTIVATIONS[self.config.activation]
+        x = self.c_fc(x)
+        if self.config.gated_mlp:  # Shazeer, arXiv 2002.05202.
+            gate, x = tf.split(x, 2, -1)
+            x *= activate(gate)
+        else:
+            x = activate(x)
+        return randomness.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
 
 
 @ops.fused
@@ -244,16 +219,24 @@ def _gelu_tanh(x: tf.Tensor) -> tf.Tensor:
     return x * tf.cast(0.5 + 0.5 * tf.tanh(y * (0.7978845608 + 0.0356774081 * y * y)), x.dtype)
 
 
+def _silu(x: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's own has a custom gradient, which would keep every traced program alive."""
+    return x * tf.sigmoid(x)
+
+
+_ACTIVATIONS = {"gelu_tanh": _gelu_tanh, "gelu": keras.activations.gelu, "relu": tf.nn.relu, "silu": _silu}
+
+
 @register
 class Block(_Configured):
     """Attention and an MLP, each with a residual and a norm. Takes and returns what `Attention` does."""
 
     def build(self, input_shape: Shape | None = None) -> None:
-        self.ln_1 = Norm(self.config.epsilon, name="ln_1", dtype=self.dtype_policy)
+        self.ln_1 = self._norm("ln_1", self.config.width)
         self.attn = Attention(self.config, self.stddev, name="attn", dtype=self.dtype_policy)
-        self.ln_2 = Norm(self.config.epsilon, name="ln_2", dtype=self.dtype_policy)
+        self.ln_2 = self._norm("ln_2", self.config.width)
         self.mlp = MLP(self.config, self.stddev, name="mlp", dtype=self.dtype_policy)
-        for layer in (self.ln_1, self.attn, self.ln_2, self.mlp):
+        for layer in (self.attn, self.mlp):
             layer.build((None, None, self.config.width))
 
     def call(
@@ -263,6 +246,7 @@ class Block(_Configured):
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
         value_shift: tf.Tensor | None = None,
+        positions: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         pre = self.config.norm == "pre"
         attended, k, v = self.attn(
@@ -271,6 +255,7 @@ class Block(_Configured):
             padding_mask=padding_mask,
             dropout_key=dropout_key,
             value_shift=value_shift,
+            positions=positions,
         )
         if pre:
             x += attended

@@ -12,7 +12,7 @@ Layers = tuple[tf.Tensor, ...]
 
 
 class Memory(NamedTuple):
-    """One float32 [batch, heads, slots, head width] tensor a layer; row b fills its first `lengths[b]` slots.
+    """A float32 [batch, key heads, slots, head width] tensor a layer. Row b fills `lengths[b]` slots.
 
     A token's slot is its position, so rows of different lengths need no padding between them.
     """
@@ -23,7 +23,7 @@ class Memory(NamedTuple):
 
     @classmethod
     def empty(cls, config: Config, rows: int, slots: int) -> "Memory":
-        zeros = (tf.zeros([rows, config.heads, slots, config.width // config.heads]),) * config.layers
+        zeros = (tf.zeros([rows, config.memory_heads, slots, config.key_width]),) * config.layers
         return cls(zeros, zeros, tf.zeros([rows], tf.int32))
 
     @property

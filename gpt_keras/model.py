@@ -9,20 +9,21 @@ import numpy as np
 import tensorflow as tf
 
 from gpt_keras import identity, ops, randomness
+from gpt_keras.attention import Past
 from gpt_keras.config import Config
 from gpt_keras.formats.keras_file import Origin, check_version
 from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader, store_tokenizer
-from gpt_keras.layers import Block, EmbeddingLayer, Norm, Past, Shape, initializer, input_error, register
+from gpt_keras.layers import Block, EmbeddingLayer, Norm, Shape, initializer, input_error, register
 from gpt_keras.memory import Memory
 from gpt_keras.shapes import sizes
 from gpt_keras.tokenizers import Tokenizer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @register
 class Transformer(keras.Model):
-    """GPT-1 or GPT-2. It is built on construction."""
+    """GPT-1, GPT-2, Llama or Qwen, as `config` says. It is built on construction."""
 
     def __init__(
         self, config: Config, tokenizer: Tokenizer | None = None, *, stddev: float = 0.02, **kwargs: Any
@@ -42,7 +43,9 @@ class Transformer(keras.Model):
         self.blocks = [
             Block(config, self._stddev, name=f"block_{i}", dtype=policy) for i in range(config.layers)
         ]
-        self.ln_f = Norm(config.epsilon, name="ln_f", dtype=policy) if config.norm == "pre" else None
+        self.ln_f = (
+            Norm(config.epsilon, config.rms_norm, name="ln_f", dtype=policy) if config.norm == "pre" else None
+        )
         if not config.tied_output:
             shape = (config.vocab_size, config.width)
             self.lm_head = self.add_weight(shape, initializer(self._stddev), autocast=False, name="lm_head")
@@ -89,7 +92,7 @@ class Transformer(keras.Model):
 
         Returns float32 hidden states and the new positions' memory, without padding, for `memory.append`.
         Several memories each take an equal share of the rows: one pass over the weights then serves them all.
-        `value_shifts`, a learned control, has an entry for each layer that broadcasts to [B, T, D].
+        `value_shifts`, a learned control, has an entry for each layer that broadcasts to attention's output.
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
@@ -101,7 +104,8 @@ class Transformer(keras.Model):
         memories = [memory] if isinstance(memory, Memory) else memory or []
         filled = [memory.filled_slots() for memory in memories]
 
-        x_BTD = self.embedding(inputs, positions=self._positions(steps, padding_mask, memories))
+        positions_BT = self._positions(steps, padding_mask, memories)
+        x_BTD = self.embedding(inputs, positions=positions_BT)
         x_BTD = randomness.dropout(x_BTD, self.config.dropout, dropout_key, 0)
         keys, values = [], []
         for i, block in enumerate(self.blocks):
@@ -115,6 +119,7 @@ class Transformer(keras.Model):
                 padding_mask=padding_mask,
                 dropout_key=None if dropout_key is None else randomness.fold_in(dropout_key, i + 1),
                 value_shift=None if value_shifts is None else value_shifts[i],
+                positions=positions_BT,
             )
             keys.append(tf.cast(k, tf.float32))
             values.append(tf.cast(v, tf.float32))
@@ -220,7 +225,7 @@ class Transformer(keras.Model):
         check_version("model", options.pop("format_version"), FORMAT_VERSION)
         origin = Origin(**options.pop("origin"))
         trainable = options.pop("trainable")
-        shape = Config(**options.pop("config"))  # Version 1 has no `tied_output`, and was always tied.
+        shape = Config(**options.pop("config"))  # Fields that an older version lacks default to GPT's.
         model = cls(shape, **options)
         model.origin = origin
         model.trainable = trainable

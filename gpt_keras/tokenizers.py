@@ -1,4 +1,4 @@
-"""Text to token ids and back: byte-level BPE (GPT-2), word-level BPE (GPT-1) and SentencePiece."""
+"""Text to token ids and back: byte-level BPE (GPT-2 and since), word-level BPE (GPT-1), SentencePiece."""
 
 import codecs
 import copy
@@ -15,8 +15,11 @@ import sentencepiece
 import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
+from gpt_keras import chat
+
 END_OF_TEXT = "<|endoftext|>"
 SPACE_MARK = "\u2581"  # How SentencePiece writes a space.
+_CUT = "\ud800"  # Half of a surrogate pair, which no valid text holds.
 _WORD_END = "</w>"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 # GPT-1 knows ASCII punctuation only, and would read all of these as unknown.
@@ -52,6 +55,9 @@ class Tokenizer(ABC):
     vocab_size: int
     start_id: int
     end_id: int | None
+    chat_template: str | None = None
+    opens_with_space: bool = False  # Llama 2's puts one before a text, so the first word is like any other.
+    _other_end_ids: tuple[int, ...] = ()
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -81,23 +87,69 @@ class Tokenizer(ABC):
         """A copy in which each of `tokens` is one token. New ids follow the old ones."""
         grown = self._grown(tokens)
         gained_an_end_token = self.end_id is None and grown.end_id is not None
-        return grown if gained_an_end_token else grown.with_markers(self.start_id, self.end_id)
+        if not gained_an_end_token:
+            grown = grown.with_markers(self.start_id, self.end_id, self._other_end_ids)
+        return grown.with_chat_template(self.chat_template)
 
-    def with_markers(self, start_id: int, end_id: int | None) -> "Tokenizer":
+    def with_markers(
+        self, start_id: int, end_id: int | None, other_end_ids: Sequence[int] = ()
+    ) -> "Tokenizer":
         """A copy with these start and end tokens."""
-        for token in (start_id, end_id):
+        for token in (start_id, end_id, *other_end_ids):
             if token is not None and token not in range(self.vocab_size):
                 raise ValueError(f"the start and end tokens must be below {self.vocab_size:,}, got {token!r}")
         marked = copy.copy(self)
         marked.start_id, marked.end_id = start_id, end_id
+        marked._other_end_ids = tuple(token for token in dict.fromkeys(other_end_ids) if token != end_id)
         return marked
+
+    def with_chat_template(self, template: str | None) -> "Tokenizer":
+        chatting = copy.copy(self)
+        chatting.chat_template = template
+        return chatting
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """Every token that ends a text: `end_id`, and then any other that ends a turn of a chat."""
+        return () if self.end_id is None else (self.end_id, *self._other_end_ids)
+
+    def encode_within(self, text: str) -> list[int]:
+        """The ids of `text` where it follows other text directly."""
+        if not self.opens_with_space:
+            return self.encode(text)
+        return self.encode("\n" + text)[len(self.encode("\n")) :]
+
+    def encode_chat(self, messages: chat.Messages) -> list[int]:
+        """The ids of a conversation, up to the assistant's next turn. The template gives any start token."""
+        if self.chat_template is None:
+            raise ValueError(
+                "this model has no chat template; use an instruction-tuned one, "
+                "such as HuggingFaceTB/SmolLM2-135M-Instruct"
+            )
+        safe = [
+            {**turn, "content": self._with_markers_cut(turn["content"])} for turn in chat.checked(messages)
+        ]
+        end_name = "" if self.end_id is None else self.name_of(self.end_id)
+        first, *rest = chat.render(self.chat_template, safe, self.name_of(self.start_id), end_name).split(
+            _CUT
+        )
+        return self.encode(first) + [token for part in rest for token in self.encode_within(part)]
+
+    def _with_markers_cut(self, text: str) -> str:
+        """A marker's name in a message stays text, and cannot end the turn: it is encoded in two parts."""
+        for token in set(self.encode(text)):
+            name = self.name_of(token)
+            if name and not self.is_ordinary(token):
+                text = text.replace(name, name[0] + _CUT + name[1:])
+        return text
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.encode(text) for text in texts]
 
     def decode(self, ids: Iterable[int]) -> str:
         stream = TextStream(self)
-        return "".join(stream.push(int(token)) for token in ids) + stream.close()
+        text = "".join(stream.push(int(token)) for token in ids) + stream.close()
+        return text.removeprefix(" ") if self.opens_with_space else text
 
     def write(self, folder: str | Path) -> None:
         """Write a file with which `tokenizers` or `sentencepiece` alone encodes as this does."""
@@ -129,7 +181,7 @@ class TextStream:
 class BPETokenizer(Tokenizer):
     """From the bytes of a tokenizer.json.
 
-    Its `kind` is "bytes" (GPT-2), "words" (GPT-1) or "pieces" (an exported SentencePiece vocabulary).
+    Its `kind` is "bytes" (GPT-2), "words" (GPT-1) or "pieces" (a SentencePiece vocabulary, translated).
     """
 
     file_name = "tokenizer.json"
@@ -142,6 +194,14 @@ class BPETokenizer(Tokenizer):
         if self._bpe.num_special_tokens_to_add(False):
             self._bpe.post_processor = None
         self.kind = _kind_of(self._bpe)
+        # Only our own translations have real spaces in their pieces. The others are like Llama 2's.
+        self.is_our_translation = self.kind == "pieces" and self.id_of(" ") is not None
+        if self.kind == "pieces" and not self.is_our_translation:
+            self.opens_with_space = self.name_of(self.encode("a")[0]).startswith(SPACE_MARK)
+            # Older files add the space even to a text that has one, and after every marker.
+            scheme = "first" if self.opens_with_space else "never"
+            self._bpe.normalizer = None
+            self._bpe.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
         self._added = {i: token.content for i, token in self._bpe.get_added_tokens_decoder().items()}
         self.vocab_size = self._bpe.get_vocab_size()
         self.end_id = self.id_of(END_OF_TEXT)
@@ -226,9 +286,9 @@ def _kind_of(bpe: tokenizers.Tokenizer) -> Literal["bytes", "words", "pieces"]:
         return "words"
     if isinstance(bpe.decoder, tokenizers.decoders.ByteLevel):
         return "bytes"
-    if getattr(bpe.model, "byte_fallback", False) and bpe.normalizer is None and bpe.pre_tokenizer is None:
+    if getattr(bpe.model, "byte_fallback", False):
         return "pieces"
-    raise ValueError("its tokenizer is neither GPT-2's byte-level kind nor GPT-1's")
+    raise ValueError("its tokenizer is neither byte-level, nor GPT-1's kind, nor pieces with byte fallback")
 
 
 def _spell_piece(name: str) -> bytes:
@@ -248,14 +308,15 @@ class SentencePieceTokenizer(Tokenizer):
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=serialized)
         self.vocab_size = self._pieces.vocab_size()
         self.start_id = self.end_id = self._pieces.eos_id()
+        self.opens_with_space = ModelProto.FromString(serialized).normalizer_spec.add_dummy_prefix
         # SentencePiece writes a space as this mark, so a real one has to go as bytes.
         self._space_mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in SPACE_MARK.encode()]
 
     def encode(self, text: str) -> list[int]:
         first, *rest = text.split(SPACE_MARK)
-        ids = self._pieces.encode(first)
+        ids = self._pieces.encode(first.removeprefix(" ") if self.opens_with_space else first)
         for part in rest:
-            ids += self._space_mark + self._pieces.encode(part)
+            ids += self._space_mark + self.encode_within(part)
         return ids
 
     def spell(self, token: int, previous: int | None) -> bytes:

@@ -43,7 +43,9 @@ def train_control(
     shifts_LD = shift.fit(model, rows, steps, seed, progress)
     plain = examples.written(model, (), _PLAIN_TEXTS, seed + 1, progress)
     config = model.config
-    control = ValueShift.for_model(model, depth=config.layers, width=config.width, tokens=config.vocab_size)
+    control = ValueShift.for_model(
+        model, depth=config.layers, width=config.attention_width, tokens=config.vocab_size
+    )
     control.set_weights(shift.calibrate(model, shifts_LD, plain))
     control.write(out)
 

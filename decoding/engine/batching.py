@@ -9,7 +9,6 @@ from decoding.engine import beams, capacity, host_loop, ranking, reading
 from decoding.engine.draft import Draft, Opening
 from decoding.engine.job import Job
 from decoding.engine.row import Event, Row
-from decoding.guarantees.healing import open_prompt
 from decoding.samples import Sample
 from gpt_keras import Transformer
 
@@ -20,11 +19,9 @@ _STREAM_PAUSE, _STOP_PAUSE, _PAUSE = 0.15, 0.5, 3.0
 class Order:
     """The samples that one call asks for. Making it checks that they fit in memory, and writes nothing."""
 
-    def __init__(self, model: Transformer, job: Job, prompts: Sequence[str]) -> None:
+    def __init__(self, model: Transformer, job: Job, openings: Sequence[Opening]) -> None:
         self._model, self._job, self._settings = model, job, job.settings
-        self._openings = [
-            open_prompt(model.tokenizer, prompt, job.settings.finish_word) for prompt in prompts
-        ]
+        self._openings = openings
         longest = max((len(opening.ids) for opening in self._openings), default=1) + job.settings.length
         slots = reading.slots_for(model, job.plan, longest + bool(job.ranked))
         self._most_rows = capacity.affordable_rows(

@@ -37,7 +37,7 @@ def affordable_rows(model: Transformer, plan: Plan, slots: int, wanted: int, nee
 def row_bytes(model: Transformer, plan: Plan, slots: int) -> int:
     """An estimate of one row's peak."""
     config = model.config
-    memory = 2 * config.layers * slots * config.width
+    memory = 2 * config.layers * slots * config.memory_heads * config.key_width
     copies = _CLEAN_COPIES + sum(method.memory_copies for method in plan.methods)
     vocabulary = _VOCABULARY_COPIES * (1 + len(plan.methods)) * config.vocab_size
     return int(4 * (copies * memory + vocabulary))

@@ -64,7 +64,7 @@ class Draft:
 
     def add(self, token: Token) -> None:
         decoder = copy.copy(self._decoders[-1])
-        is_end = token.id == self.tokenizer.end_id
+        is_end = token.id in self.tokenizer.end_ids
         piece = "" if is_end else decoder.push(token.id)
         if not self.tokens:
             piece = piece.removeprefix(self.opening.held_back)

@@ -14,6 +14,7 @@ from decoding.engine.token_step import MAX_STEPS, Given, advance
 from decoding.settings import MAX_LENGTH, Settings
 from gpt_keras import Memory, Transformer
 
+MOST_ROTARY_SLOTS = 2048
 _INPUTS = (
     tf.TensorSpec([None], tf.int32, "prompt_ids"),
     *(tf.TensorSpec([], tf.int32, name) for name in ("seed", "length", "top_k")),
@@ -55,12 +56,12 @@ def write_saved_model(model: Transformer, job: Job, folder: Path) -> None:
 
 
 def _write(model: Transformer, job: Job, given: Given, opening: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-    """What `host_loop.write` does, for one row. One memory of the full context serves every length."""
-    window_size = reading.window_size(model, job.plan)
+    """What `host_loop.write` does, for one row. One size of memory serves every length."""
+    window_size = reading.window_size(model, job.plan) - (model.config.context - _slots(model))
     program = compiled(advance, model, job.plan)
 
     def read(ids_BT: tf.Tensor, sizes_B: tf.Tensor) -> Text:
-        return _with_fixed_shapes(model, reading.prefill(model, ids_BT, sizes_B, model.config.context))
+        return _with_fixed_shapes(model, reading.prefill(model, ids_BT, sizes_B, _slots(model)))
 
     def unfinished(written: tf.Tensor, ended: tf.Tensor) -> tf.Tensor:
         return ~ended & (tf.size(written) < length)
@@ -87,12 +88,18 @@ def _write(model: Transformer, job: Job, given: Given, opening: tf.Tensor, lengt
     return written
 
 
+def _slots(model: Transformer) -> int:
+    """Every token reads all of the memory, so a rotary model's long context would make a short text slow."""
+    config = model.config
+    return min(config.context, MOST_ROTARY_SLOTS) if config.rotary_base else config.context
+
+
 def _with_fixed_shapes(model: Transformer, text: Text) -> Text:
     """The compiled loop needs shapes that a graph cannot infer from a prompt of any length."""
     config, rows = model.config, text.memory.lengths.shape[0]
     like = Text(
-        tokens=tf.zeros([rows, config.context + 1]),
-        memory=Memory.empty(config, rows, config.context),
+        tokens=tf.zeros([rows, _slots(model) + 1]),
+        memory=Memory.empty(config, rows, _slots(model)),
         hidden_sum=tf.zeros([rows, config.width]),
         count=tf.zeros([rows]),
     )

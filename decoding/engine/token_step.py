@@ -123,8 +123,7 @@ def _to_project(plan: Plan, state: State, hidden: list[tf.Tensor]) -> list[tf.Te
 
 
 def is_end(model: Transformer, token_B: tf.Tensor) -> tf.Tensor:
-    end_id = model.tokenizer.end_id
-    return token_B == (-1 if end_id is None else end_id)
+    return tf.reduce_any(token_B[:, None] == tf.constant(model.tokenizer.end_ids or [-1]), -1)
 
 
 def _steer(plan: Plan, state: State, given: Given, view: View) -> list[Outcome]:

@@ -47,7 +47,7 @@ class WholeSentences(Rule):
         self._fits, self._tokens_needed = fits, tokens_needed
         length = draft.settings.length
         self._closing_start = length - max(1, min(_LONGEST_CLOSING, round(_CLOSING_SHARE * length)))
-        self._full_stop = draft.tokenizer.encode(".")[-1]
+        self._full_stop = draft.tokenizer.encode_within(".")[-1]
         self._chances: dict[int, float] = {}  # A full stop's log-probability after so many tokens.
         self._dictated_at: int | None = None
 

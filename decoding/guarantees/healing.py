@@ -9,14 +9,23 @@ import numpy as np
 
 from decoding.engine.draft import Opening
 from decoding.guarantees.rule import Rule
+from gpt_keras.chat import Messages
 from gpt_keras.tokenizers import Tokenizer
 
 _ANY_WORD = "a"
 _MOST_TOKENS_IN_A_WORD = 8
 
 
+def open_chat(tokenizer: Tokenizer, messages: Messages) -> Opening:
+    """Its prompt is the conversation as the model reads it, which ends where the reply begins."""
+    ids = tokenizer.encode_chat(messages)
+    if not ids:
+        raise ValueError("the model's chat template gave no text for these messages")
+    return Opening(tokenizer.decode(ids), ids)
+
+
 def open_prompt(tokenizer: Tokenizer, prompt: str, finish_word: bool = False) -> Opening:
-    if prompt[-1:].isspace():
+    if prompt[-1:].isspace() or (not prompt and tokenizer.opens_with_space):
         return _before_a_word(tokenizer, prompt)
     opening = Opening(prompt, [tokenizer.start_id, *tokenizer.encode(prompt)])
     return _within_a_word(tokenizer, opening) if finish_word and prompt[-1:].isalnum() else opening

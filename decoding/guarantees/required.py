@@ -31,7 +31,7 @@ def check_fit(tokenizer: Tokenizer, settings: Settings) -> None:
     phrases = [_Phrase.of(tokenizer, text) for text in settings.required]
     for phrase, text in zip(phrases, settings.required, strict=True):
         has_unknown_letters = phrase.spelled.count("<unk>") > text.count("<unk>")
-        if has_unknown_letters or tokenizer.end_id in phrase.spaced or not phrase.spaced:
+        if has_unknown_letters or set(tokenizer.end_ids) & set(phrase.spaced) or not phrase.spaced:
             raise ValueError(f"this model cannot write the required phrase {text!r}")
     needed = sum(len(phrase.spaced) for phrase in phrases) + bool(settings.whole_sentences and phrases)
     if needed > settings.length:
@@ -64,7 +64,7 @@ class _Phrase:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, text: str) -> "_Phrase":
-        bare = tokenizer.encode(text)
+        bare = tokenizer.encode_within(text)
         spelled = tokenizer.decode(bare)
         return cls(tokenizer.encode(f" {text}"), bare, spelled, whole_words([spelled]))
 

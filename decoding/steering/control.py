@@ -56,7 +56,7 @@ class Control(Goal):
 
     def _weighted_shifts(self, model: Transformer) -> Shifts:
         stored, size = self._files.for_model(model), model.config.vocab_size
-        if stored.shifts.shape != (model.config.layers, model.config.width):
+        if stored.shifts.shape != (model.config.layers, model.config.attention_width):
             raise ValueError(f"{self._files.what} is damaged: its shape is not its model's")
         gains_V = tf.pad(stored.gains.value, [[0, size]])[:size]  # Tokens added to the model since have none.
         return Shifts(self._scale * stored.shifts.value, self._scale * gains_V)

@@ -133,6 +133,6 @@ def _tokens_of(model: Transformer, words: Iterable[str]) -> tf.Tensor:
     is_word_V = np.zeros(model.config.vocab_size, bool)
     for word in words:
         for spelling in (word, word.capitalize(), f" {word}", f" {word.capitalize()}"):
-            if len(ids := model.tokenizer.encode(spelling)) == 1:
+            if len(ids := model.tokenizer.encode_within(spelling)) == 1:
                 is_word_V[ids] = True
     return tf.constant(is_word_V)

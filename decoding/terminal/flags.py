@@ -108,7 +108,7 @@ def _add_classic_knobs(parser: Parser) -> None:
 
 def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given, checked, with files of phrases read."""
-    given = {f.name: getattr(args, f.name) for f in fields(Settings) if getattr(args, f.name) is not None}
+    given = {f.name: value for f in fields(Settings) if (value := getattr(args, f.name, None)) is not None}
     try:
         settings = Settings(**given)
     except ValueError as error:

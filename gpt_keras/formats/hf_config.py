@@ -1,55 +1,50 @@
 """The config.json of a Hugging Face folder, to and from our `Config`."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpt_keras.config import Config
+from gpt_keras.formats.families import gpt, llama
+from gpt_keras.formats.families.family import Family
 
-_FIELDS = {
-    "vocab_size": "vocab_size",
-    "context": "n_positions",
-    "width": "n_embd",
-    "layers": "n_layer",
-    "heads": "n_head",
-    "mlp_width": "n_inner",
-    "epsilon": "layer_norm_epsilon",
-    "dropout": "resid_pdrop",
-    "tied_output": "tie_word_embeddings",
+FAMILIES = {
+    family.model_type: family for family in (gpt.GPT2, gpt.GPT1, llama.LLAMA, llama.QWEN2, llama.QWEN3)
 }
-_GELU_TANH_NAMES = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
-_FIXED = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Path) -> tuple[Family, Config]:
     stored = read_json(folder / "config.json")
-    family = stored.get("model_type")
-    if family not in ("gpt2", "openai-gpt"):
-        raise ValueError(f"it is a {family!r} model; only the gpt2 and openai-gpt families are supported")
-    for key, value in _FIXED.items():
-        if stored.get(key, value) != value:
-            raise ValueError(f"its setting {key}={stored[key]} is not supported")
-    fields = {ours: stored[theirs] for ours, theirs in _FIELDS.items() if theirs in stored}
-    if family == "gpt2":
-        activation = stored.get("activation_function", "gelu_new")
-        return Config(**fields, activation="gelu_tanh" if activation in _GELU_TANH_NAMES else activation)
-    activation = stored.get("afn", "gelu")  # In this family, "gelu" means the tanh form.
-    return Config(**fields, norm="post", activation="gelu_tanh" if activation == "gelu" else activation)
+    name = stored.get("model_type")
+    if name not in FAMILIES:
+        raise ValueError(f"it is a {name!r} model; the supported families are {', '.join(FAMILIES)}")
+    return FAMILIES[name], FAMILIES[name].read_config(stored)
 
 
-def write_config(config: Config, folder: Path, start_id: int, end_id: int | None) -> None:
-    stored = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
-    stored |= {"attn_pdrop": config.dropout, "embd_pdrop": config.dropout}
-    stored |= {"bos_token_id": start_id, "eos_token_id": end_id}
-    if config.norm == "pre":
-        activation = "gelu_new" if config.activation == "gelu_tanh" else config.activation
-        stored |= {"model_type": "gpt2", "activation_function": activation}
-        stored["architectures"] = ["GPT2LMHeadModel"]
-    elif config.mlp_width in (None, 4 * config.width) and config.activation != "gelu":
-        stored |= {"model_type": "openai-gpt", "afn": config.activation.removesuffix("_tanh")}
-        stored["architectures"] = ["OpenAIGPTLMHeadModel"]
-    else:
-        raise ValueError("transformers has no GPT-1 with this mlp_width or activation")
+def family_of(config: Config) -> Family:
+    """The first family whose config.json can say all that `config` does."""
+    for family in FAMILIES.values():
+        with suppress(ValueError):
+            if _spelled_out(family.read_config(family.write_config(config))) == _spelled_out(config):
+                return family
+    raise ValueError(f"transformers has no model of this configuration among {', '.join(FAMILIES)}")
+
+
+def _spelled_out(config: Config) -> Config:
+    """With every size given, so that two ways of saying the same compare equal."""
+    return replace(
+        config, mlp_width=config.inner_width, kv_heads=config.memory_heads, head_width=config.key_width
+    )
+
+
+def write_config(config: Config, folder: Path, start_id: int, end_ids: tuple[int, ...]) -> None:
+    family = family_of(config)
+    stored = family.write_config(config)
+    stored |= {"model_type": family.model_type, "architectures": [family.architecture]}
+    one_or_all = list(end_ids) if len(end_ids) > 1 else next(iter(end_ids), None)
+    stored |= {"bos_token_id": start_id, "eos_token_id": one_or_all}
     write_json(folder / "config.json", stored)
 
 

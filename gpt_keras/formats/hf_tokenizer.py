@@ -1,4 +1,4 @@
-"""The tokenizer of a Hugging Face folder, and the start and end tokens that its configs name."""
+"""The tokenizer of a Hugging Face folder, and the start and end tokens and chat template that it names."""
 
 import warnings
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import Any
 
 from gpt_keras.formats.hf_config import read_json, write_json
 from gpt_keras.formats.sentencepiece_json import translate
-from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader
+from gpt_keras.formats.tokenizer_files import CHAT_TEMPLATE, find_tokenizer, folder_reader
 from gpt_keras.tokenizers import END_OF_TEXT, BPETokenizer, SentencePieceTokenizer, Tokenizer
 
 _STATING_IDS = ("generation_config.json", "config.json")
 _STATING_NAMES = ("tokenizer_config.json", "special_tokens_map.json")
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json")
-FILES = (*_STATING_IDS, *_STATING_NAMES, *_VOCABULARIES)
+FILES = (*_STATING_IDS, *_STATING_NAMES, *_VOCABULARIES, CHAT_TEMPLATE)
 
 # transformers writes this id, and the name END_OF_TEXT, into a GPT-2's configs whatever its vocabulary.
 _DEFAULT_ID = 50256
@@ -38,7 +38,9 @@ def read_tokenizer(folder: Path) -> Tokenizer:
         end_id = tokenizer.end_id
     if start_id is None:
         start_id = tokenizer.start_id if end_id is None else end_id
-    return tokenizer.with_markers(start_id, end_id)
+    template = tokenizer.chat_template or _stated_template(folder)
+    other_end_ids = _other_end_ids(folder, tokenizer, template is not None)
+    return tokenizer.with_markers(start_id, end_id, other_end_ids).with_chat_template(template)
 
 
 def write_tokenizer(tokenizer: Tokenizer, folder: Path, context: int) -> None:
@@ -62,6 +64,8 @@ def write_tokenizer(tokenizer: Tokenizer, folder: Path, context: int) -> None:
         if token is not None and not tokenizer.is_ordinary(token):
             settings[f"{role}_token"] = tokenizer.name_of(token)
     write_json(folder / "tokenizer_config.json", settings)
+    if tokenizer.chat_template is not None:
+        (folder / CHAT_TEMPLATE).write_bytes(tokenizer.chat_template.encode())
 
 
 def _from_merges(folder: Path, config: dict[str, Any]) -> Tokenizer:
@@ -88,6 +92,23 @@ def _stated_marker(role: str, folder: Path, tokenizer: Tokenizer) -> int | None:
     chosen += [token for token in by_name if tokenizer.name_of(token) != END_OF_TEXT]
     best_first = [*chosen, *by_id, *by_name]
     return best_first[0] if best_first else None
+
+
+def _other_end_ids(folder: Path, tokenizer: Tokenizer, chats: bool) -> list[int]:
+    """A model that chats ends a turn with one token and a document with another, and may write either."""
+    if not chats:
+        return []
+    stated = [*_stated_ids("eos", folder), *map(tokenizer.id_of, _stated_names("eos", folder))]
+    known = [token for token in stated if token is not None and 0 <= token < tokenizer.vocab_size]
+    return [token for token in known if not tokenizer.is_ordinary(token)]
+
+
+def _stated_template(folder: Path) -> str | None:
+    """Older checkpoints keep it among the tokenizer's settings, alone or as the default of several."""
+    stated = read_json(folder / "tokenizer_config.json").get("chat_template")
+    if isinstance(stated, list):
+        return next((entry["template"] for entry in stated if entry["name"] == "default"), None)
+    return stated
 
 
 def _stated_ids(role: str, folder: Path) -> list[int]:

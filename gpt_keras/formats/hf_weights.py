@@ -46,8 +46,8 @@ def weight_files(folder: Path) -> list[Path]:
     return whole[variant, shards]
 
 
-def stored_weights(folder: Path) -> dict[str, StoredWeight]:
-    """Every weight, unread, under its name without the prefix that some checkpoints have."""
+def stored_weights(folder: Path, prefix: str) -> dict[str, StoredWeight]:
+    """Every weight, unread, under its name without the `prefix`, which only some checkpoints have."""
     files = weight_files(folder)
     if not files:
         raise ValueError(_why_no_weights(folder))
@@ -59,7 +59,7 @@ def stored_weights(folder: Path) -> dict[str, StoredWeight]:
         except SafetensorError as error:
             raise ValueError(f"its {file} is damaged or cut short: {error}") from error
         for key, shape in shapes.items():
-            found[key.removeprefix("transformer.")] = StoredWeight(key, tuple(shape), file)
+            found[key.removeprefix(prefix)] = StoredWeight(key, tuple(shape), file)
     return found
 
 

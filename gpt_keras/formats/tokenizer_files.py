@@ -9,6 +9,7 @@ from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer, Tokenizer
 # Gives the bytes of a named file, or None if there is no such file.
 Reader = Callable[[str], bytes | None]
 
+CHAT_TEMPLATE = "chat_template.jinja"
 _MARKERS = "markers.json"
 
 
@@ -21,24 +22,31 @@ def folder_reader(folder: str | Path) -> Reader:
 
 
 def find_tokenizer(read: Reader) -> Tokenizer | None:
-    """The tokenizer in a tokenizer.json or a tokenizer.model, with any stored start and end tokens."""
+    """The tokenizer in a tokenizer.json or a tokenizer.model, with any stored markers and chat template."""
     bpe_file, pieces_file = read(BPETokenizer.file_name), read(SentencePieceTokenizer.file_name)
     tokenizer: Tokenizer | None = None
     if bpe_file is not None:
         tokenizer = BPETokenizer(bpe_file)
     if pieces_file is not None:
         # An export holds both files, and its tokenizer.json is only a translation for transformers.
-        is_translation = isinstance(tokenizer, BPETokenizer) and tokenizer.kind == "pieces"
+        is_translation = isinstance(tokenizer, BPETokenizer) and tokenizer.is_our_translation
         if tokenizer is None or is_translation:
             tokenizer = SentencePieceTokenizer(pieces_file)
-    markers = read(_MARKERS)
-    if tokenizer is None or markers is None:
-        return tokenizer
-    return tokenizer.with_markers(**json.loads(markers))
+    if tokenizer and (markers := read(_MARKERS)):
+        tokenizer = tokenizer.with_markers(**json.loads(markers))
+    if tokenizer and (template := read(CHAT_TEMPLATE)):
+        tokenizer = tokenizer.with_chat_template(template.decode())
+    return tokenizer
 
 
 def store_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
     """Write what `find_tokenizer` needs. The bytes stay as they came, since corpora hold their hash."""
     Path(folder, tokenizer.file_name).write_bytes(tokenizer.serialized)
-    markers = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_id}
+    markers = {
+        "start_id": tokenizer.start_id,
+        "end_id": tokenizer.end_id,
+        "other_end_ids": tokenizer.end_ids[1:],
+    }
     Path(folder, _MARKERS).write_text(json.dumps(markers))
+    if tokenizer.chat_template is not None:
+        Path(folder, CHAT_TEMPLATE).write_bytes(tokenizer.chat_template.encode())

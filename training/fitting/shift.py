@@ -19,7 +19,7 @@ def fit(model: Transformer, examples: Examples, steps: int, seed: int, progress:
     """Lower the examples' cross-entropy + `_KL_SCALE` · KL(p̃ ‖ p), by Adam with one scale for each layer."""
     size_L1 = _size_of_values(model, examples)
     batches = _shuffled_batches(len(examples.ids_NT), steps, seed)
-    shifts_LD = np.zeros((model.config.layers, model.config.width), np.float32)
+    shifts_LD = np.zeros((model.config.layers, model.config.attention_width), np.float32)
     mean_LD, square_L1 = np.zeros_like(shifts_LD), np.zeros_like(size_L1)
     for step in trange(steps, desc="training", disable=not progress):
         batch = [part[batches[step]] for part in examples]

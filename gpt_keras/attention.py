@@ -1,0 +1,78 @@
+"""The arithmetic of attention, apart from its weights. Axis letters are as in `shapes`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from gpt_keras import ops, randomness
+from gpt_keras.config import Config
+from gpt_keras.shapes import sizes
+
+
+class Past(NamedTuple):
+    """One layer's memory, and which of its slots each row may see."""
+
+    mem_k: tf.Tensor
+    mem_v: tf.Tensor
+    visible_BS: tf.Tensor
+
+
+@ops.fused
+def split_heads(config: Config, qkv_BTD: tf.Tensor) -> list[tf.Tensor]:
+    """The queries, keys and values, each [B, H, T, K]."""
+    rows, steps = sizes(qkv_BTD)[:2]
+    heads = [config.heads, config.memory_heads, config.memory_heads]
+    qkv_BTHK = tf.reshape(qkv_BTD, [rows, steps, sum(heads), config.key_width])
+    return [tf.transpose(x_BTHK, [0, 2, 1, 3]) for x_BTHK in tf.split(qkv_BTHK, heads, 2)]
+
+
+@ops.fused
+def attend(
+    config: Config,
+    q_BHTK: tf.Tensor,
+    k_BHTK: tf.Tensor,
+    v_BHTK: tf.Tensor,
+    pasts: Sequence[Past],
+    padding_mask: tf.Tensor | None,
+    dropout_key: tf.Tensor | None,
+) -> tf.Tensor:
+    """What each position reads from the memory, and from the new positions up to itself."""
+    rows, _, steps, width = sizes(q_BHTK)
+    # Query heads that share a key head (arXiv 2305.13245) are laid end to end, as if they were more steps.
+    # So the memory is read once for the whole group. In GPT a group is one head, and this changes nothing.
+    group = config.heads // config.memory_heads
+    q_BHTK = tf.reshape(q_BHTK, [rows, config.memory_heads, group * steps, width]) * width**-0.5
+
+    visible_BHTT = tf.tile(tf.range(steps), [group])[:, None] >= tf.range(steps)
+    if padding_mask is not None:
+        visible_BHTT &= tf.cast(padding_mask, tf.bool)[:, None, None]
+    scores = _scores(q_BHTK, k_BHTK, visible_BHTT)
+    if pasts:
+        scores = tf.concat([scores, _scores_of_pasts(q_BHTK, pasts)], -1)
+    weights = tf.cast(tf.nn.softmax(scores), v_BHTK.dtype)
+    weights = randomness.dropout(weights, config.dropout, dropout_key, 0)
+    if pasts:
+        out_BHTK = weights[..., :steps] @ v_BHTK + _values_of_pasts(weights[..., steps:], pasts)
+    else:
+        out_BHTK = weights @ v_BHTK
+
+    out_BHTK = tf.reshape(out_BHTK, [rows, config.heads, steps, width])
+    return tf.reshape(tf.transpose(out_BHTK, [0, 2, 1, 3]), [rows, steps, config.attention_width])
+
+
+def _scores_of_pasts(q_BHTK: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
+    """Each past is scored by its own share of the rows."""
+    shares = zip(tf.split(q_BHTK, len(pasts)), pasts, strict=True)
+    return tf.concat([_scores(q, past.mem_k, past.visible_BS[:, None, None]) for q, past in shares], 0)
+
+
+def _values_of_pasts(weights_BHTS: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
+    shares = zip(tf.split(weights_BHTS, len(pasts)), pasts, strict=True)
+    return tf.concat([weights @ past.mem_v for weights, past in shares], 0)
+
+
+def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:
+    scores_BHTS = tf.matmul(q_BHTK, k_BHSK, transpose_b=True)
+    # A finite floor, so that a fully padded row does not become NaN.
+    return tf.where(visible_BHTS, tf.cast(scores_BHTS, tf.float32), tf.float32.min)
