@@ -29,6 +29,12 @@ PROSE = (
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the test processes finish together."""
+    slowest = ("test_manual.py", "test_finetune.py", "test_pplm.py", "test_as_shipped.py", "test_export.py")
+    items.sort(key=lambda item: item.path.name not in slowest)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -117,6 +123,17 @@ def make_model(tiny_tokenizer):
 @pytest.fixture(scope="session")
 def tiny_model(make_model):
     return make_model()
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(make_model):
+    """With all that the later families changed, and attention that is wider than the model."""
+    layers = {"rms_norm": True, "gated_mlp": True, "activation": "silu", "mlp_bias": False}
+    attention = {"heads": 4, "kv_heads": 2, "head_width": 12, "qk_norm": True, "rotary_base": 1000.0}
+    biases = {"qkv_bias": False, "attention_output_bias": False}
+    model = make_model(tied_output=False, **layers, **attention, **biases)
+    model.output_matrix.value[model.tokenizer.end_id].assign([0.0] * model.config.width)
+    return model
 
 
 @pytest.fixture(scope="session")

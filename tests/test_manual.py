@@ -18,6 +18,7 @@ from decoding import Sample
 from decoding.steering import shipped
 from gpt_keras.adapters import Head, ValueShift
 from gpt_keras.formats import hub
+from gpt_keras.tokenizers import Tokenizer
 from gpt_keras_common.script import COMMANDS
 
 ROOT = Path(__file__).parent.parent
@@ -58,6 +59,7 @@ def workplace(tiny_model, tiny_model_path, stand_ins, tmp_path, monkeypatch):
     real, weights = gpt_keras.load, tiny_model.get_weights()
     monkeypatch.setattr(gpt_keras, "load", load)
     monkeypatch.setattr(hub, "download", lambda *_: tiny_model_path)
+    monkeypatch.setattr(Tokenizer, "chat_template", "{{ messages[-1].content }}")
     monkeypatch.setattr(shipped, "_HERE", stand_ins)
     monkeypatch.setattr("data.download.starter_shelf", lambda: [SAMPLE])
     monkeypatch.setattr("training.fitting.examples.COUNT", 8)

@@ -25,13 +25,12 @@ except tf.errors.InvalidArgumentError as error:
 
 
 @pytest.mark.xla
-def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
-    tiny_model, tiny_head_path, tmp_path
-):
-    model = tiny_model.with_tokens([" galaxy"])
+def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(tiny_llama, make_head, tmp_path):
+    """On a later family, since the manual's test exports a GPT."""
+    model, head = tiny_llama.with_tokens([" galaxy"]), make_head(tiny_llama)
     model.save(tmp_path / "x.keras")
-    flags = ["-B", "space", "-D", f"{tiny_head_path}:0.5", "--class_label", "1"]
-    control = ValueShift.for_model(model, depth=2, width=32, tokens=model.config.vocab_size)
+    flags = ["-B", "space", "-D", f"{head}:0.5", "--class_label", "1"]
+    control = ValueShift.for_model(model, depth=2, width=48, tokens=model.config.vocab_size)
     control.set_weights([np.random.default_rng(0).normal(size=w.shape) for w in control.weights])
     control.write(tmp_path / "c.keras")
     flags += ["--control", str(tmp_path / "c.keras")]
@@ -43,7 +42,7 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
     ]
     printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
     served, refused = printed.decode().splitlines()
-    steer = [Topic("space"), Classifier(tiny_head_path, 1, 0.5), Control(tmp_path / "c.keras")]
+    steer = [Topic("space"), Classifier(head, 1, 0.5), Control(tmp_path / "c.keras")]
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
     assert ours[0] != ours[2] and len(ours[1]) > model.config.context

@@ -83,8 +83,9 @@ def objective_of(model, steer, prompt=PROMPT, **options):
     return lambda memory: job.plan.methods[0].objective(given.inputs[0], memory, view)[0], state.text.memory
 
 
-def test_the_gradient_passes_a_finite_difference_check(tiny_model):
-    objective, memory = objective_of(tiny_model, Topic([*WORDS, "day off"]), kl_scale=0.5)
+@pytest.mark.parametrize("model", ["tiny_model", "tiny_llama"])
+def test_the_gradient_passes_a_finite_difference_check(model, request):
+    objective, memory = objective_of(request.getfixturevalue(model), Topic([*WORDS, "day off"]), kl_scale=0.5)
     random = np.random.default_rng(0)
     direction = tf.nest.map_structure(
         lambda x: 3 * random.standard_normal(x.shape, np.float32), memory.tensors
@@ -143,12 +144,15 @@ def test_a_look_ahead_may_pass_the_end_of_the_context(tiny_model, tiny_head_path
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("number", [0, 1, 2, 4])  # 3, a head alone, takes minutes; 4 covers its code.
-def test_the_authors_tokens_and_losses(gpt2, shared, make_head, number):
+@pytest.mark.parametrize(("number", "length"), [(0, 2), (1, 16), (2, 16), (4, 6)])
+def test_the_authors_tokens_and_losses(gpt2, shared, make_head, number, length):
+    """The slow cases are cut short. test_as_shipped.py has all of case 0, and 4 covers the code of 3."""
     case = json.loads((shared / "pplm_greedy.json").read_text())[number]
     steer = [Topic(case["bag"])] if "bag" in case else []
     steer += [Classifier(make_head(gpt2, case["head_words"]), 1)] if "head_words" in case else []
-    (found,) = generate_samples(gpt2, case["prompt"], steer=steer, greedy=True, length=16, **case["settings"])
-    assert (found.token_ids, found.text) == (case["token_ids"], case["text"])
+    (found,) = generate_samples(
+        gpt2, case["prompt"], steer=steer, greedy=True, length=length, **case["settings"]
+    )
+    assert found.token_ids == case["token_ids"][:length] and case["text"].startswith(found.text)
     objective, memory = objective_of(gpt2, steer, case["prompt"], **case["settings"] | {"kl_scale": 0.01})
     assert float(objective(memory)) == pytest.approx(case["losses"][0][0], abs=1e-3)

@@ -203,3 +203,11 @@ def test_format_version_2_opens_with_its_output_and_its_markers(load):
     assert (model.tokenizer.vocab_size, model.config.vocab_size) == (264, 272)
     ids = np.array([model.tokenizer.encode("The potato")])
     assert_allclose(model(ids)[0, -1, :3], [-0.1199, -1.0065, 0.04265], atol=1e-4)
+
+
+@pytest.mark.parametrize("load", [gpt_keras.load, keras.saving.load_model])
+def test_format_version_3_opens_with_its_family_and_its_chat_template(load):
+    model = load(FIXTURES / "model-v3.keras")
+    ids = model.tokenizer.encode_chat([{"role": "user", "content": "The potato"}])
+    assert (ids, model.tokenizer.end_ids) == ([1, 263, 223, 82, 81, 86, 67, 261, 2], (2, 0))
+    assert_allclose(model(np.array([ids]))[0, -1, :3], [-1.61839, 0.6519, 0.73504], atol=1e-4)

@@ -88,13 +88,13 @@ def test_a_newer_format_asks_for_an_upgrade(tiny_model_path, tmp_path):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["gpt2", pytest.param("distilgpt2", marks=pytest.mark.xla), "openai-gpt"])
+@pytest.mark.parametrize("name", ["gpt2", "distilgpt2", "openai-gpt", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_checkpoints_match_transformers(name, request):
     import torch
     import transformers
 
     model = request.getfixturevalue("gpt2") if name == "gpt2" else gpt_keras.load(name)
-    peer = transformers.AutoModelForCausalLM.from_pretrained(name)
+    peer = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     assert model.tokenizer.encode(TEXT) == tokenizer.encode(TEXT)
     ids = [model.tokenizer.start_id, *tokenizer.encode(TEXT)]

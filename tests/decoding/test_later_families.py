@@ -1,0 +1,39 @@
+"""Decoding and steering on a model with rotary positions, grouped heads and an untied output."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from decoding import About, Classifier, Control, Topic, generate_samples
+from training.control import train_control
+
+PROMPT = "The potato"
+
+
+def uncached_log_probs(model, sample):
+    ids = [model.tokenizer.start_id, *model.tokenizer.encode(PROMPT), *sample.token_ids]
+    log_probs = tf.nn.log_softmax(model(np.array([ids[:-1]]))[0]).numpy()
+    return log_probs[np.arange(len(ids) - 1), ids[1:]][-len(sample.token_ids) :]
+
+
+def test_beams_score_their_tokens_as_an_uncached_pass_does(tiny_llama):
+    for sample in generate_samples(tiny_llama, PROMPT, beams=2, num_samples=2, length=6):
+        np.testing.assert_allclose(sample.log_probs, uncached_log_probs(tiny_llama, sample), atol=1e-3)
+
+
+def test_eight_bits_stay_near_float32(tiny_llama):
+    pytest.importorskip("ai_edge_litert")
+    (sample,) = generate_samples(tiny_llama, PROMPT, quantize="int8", greedy=True, length=6)
+    assert 0 < np.abs(sample.log_probs - uncached_log_probs(tiny_llama, sample)).max() < 0.2
+
+
+def test_all_kinds_of_steering_work_together_and_leave_the_clean_memory_alone(
+    tiny_llama, make_head, tmp_path
+):
+    model, control = tiny_llama, tmp_path / "control.keras"
+    train_control(model, control, texts=["The army war soldier moon"] * 8, steps=2)
+    steer = [About("war"), Topic("space"), Classifier(make_head(model), 1), Control(control)]
+    (plain,) = generate_samples(model, PROMPT, steer=steer, strength=1e-9, seed=1, length=12)
+    np.testing.assert_allclose(plain.log_probs, uncached_log_probs(model, plain), atol=1e-2)
+    (steered,) = generate_samples(model, PROMPT, steer=steer, seed=1, length=12)
+    assert steered.token_ids != plain.token_ids
