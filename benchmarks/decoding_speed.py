@@ -116,7 +116,7 @@ def peers(bench: Bench) -> None:
     """A peer's column is its time over ours: above 1, ours is faster."""
     names = ["ours", *bench.args.peers]
     in_8_bits = [f"{name} int8" for name in names if name in ("ours", "CTranslate2", "llama.cpp")]
-    for engines in (names, in_8_bits):
+    for engines in (names, in_8_bits) if len(in_8_bits) > 1 else (names,):
         header("50 tokens", "Samples", *engines, "Share of the floor")
         for rows in (1, 10):
             for decoder, options in DECODERS.items():
@@ -206,7 +206,11 @@ def installed(peer: str, args: argparse.Namespace) -> bool:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add, others = parser.add_argument, list(ENGINES)[1:]
-    add("--model", default="gpt2", help="a GPT-2, by hub name or checkpoint folder")
+    add(
+        "--model",
+        default="gpt2",
+        help="a hub name or checkpoint folder; keras-hub and llama.cpp need a GPT-2",
+    )
     add("--repeats", type=int, default=3)
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--peers", nargs="+", choices=others, default=others)

@@ -55,13 +55,14 @@ def ours(checkpoint: Path, work: Path, int8: bool) -> Engine:
 
 def transformers(checkpoint: Path, work: Path, int8: bool) -> Engine:
     import torch
-    from transformers import AutoTokenizer, GPT2LMHeadModel, logging
+    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
     yield None
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     torch.set_num_threads(THREADS)
-    tokenizer, model = AutoTokenizer.from_pretrained(checkpoint), GPT2LMHeadModel.from_pretrained(checkpoint)
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
 
     def run(job: Job) -> int:
         inputs = tokenizer([tokenizer.bos_token + job.prompt] * job.rows, return_tensors="pt")

@@ -1,7 +1,7 @@
 """The steering table: the default beside the published settings, ranking alone and a plain logit boost.
 
 Run as `python -m benchmarks.steering_quality --out DIR`. Samples and measures are kept in DIR as they are
-made, so a run that is stopped goes on where it was. After a change to steering, give a new DIR.
+made, so a run that is stopped goes on where it was. After a change to steering or of judge, give a new DIR.
 """
 
 import argparse
@@ -128,6 +128,8 @@ class Table:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.protocol = args, PROTOCOLS[args.protocol]
+        if args.judge:
+            self.protocol = replace(self.protocol, perplexity_judge=args.judge)
         self.model = gpt_keras.load(args.model)
         self.folder: Path = args.out / f"{Path(args.model).name} {args.protocol} {args.samples}"
 
@@ -202,11 +204,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--protocol", choices=PROTOCOLS, default="paper")
+    parser.add_argument("--judge", help="another model to judge perplexity, with the writing protocol")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=PPLM_TASKS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["unsteered", "default"])
     parser.add_argument("--samples", type=int, default=140, help="a row, rounded up to equal shares")
     parser.add_argument("--quantize", choices=("int8",))
     args = parser.parse_args()
+    if args.judge and args.protocol == "paper":
+        parser.error("the paper's protocol has its own judge")
     for_pplm = [method for method in args.methods if {"boost", "published"} & set(METHODS[method])]
     if for_pplm and not set(args.tasks) <= set(PPLM_TASKS):
         parser.error(f"the method {for_pplm[0]!r} is for these tasks only: {', '.join(PPLM_TASKS)}")

@@ -5,6 +5,8 @@ import pytest
 import tensorflow as tf
 
 from decoding import About, Classifier, Control, Topic, generate_samples
+from gpt_keras.backends import int8
+from gpt_keras.backends.active import using
 from training.control import train_control
 
 PROMPT = "The potato"
@@ -21,10 +23,10 @@ def test_beams_score_their_tokens_as_an_uncached_pass_does(tiny_llama):
         np.testing.assert_allclose(sample.log_probs, uncached_log_probs(tiny_llama, sample), atol=1e-3)
 
 
-def test_eight_bits_stay_near_float32(tiny_llama):
-    pytest.importorskip("ai_edge_litert")
+def test_eight_bits_score_their_tokens_as_an_uncached_pass_in_eight_bits_does(tiny_llama):
     (sample,) = generate_samples(tiny_llama, PROMPT, quantize="int8", greedy=True, length=6)
-    assert 0 < np.abs(sample.log_probs - uncached_log_probs(tiny_llama, sample)).max() < 0.2
+    with using(int8.backend(tiny_llama, False)):
+        np.testing.assert_allclose(sample.log_probs, uncached_log_probs(tiny_llama, sample), atol=0.05)
 
 
 def test_all_kinds_of_steering_work_together_and_leave_the_clean_memory_alone(
