@@ -7,15 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from decoding.engine.batching import Order
-from decoding.engine.draft import Opening
-from decoding.guarantees.healing import open_chat, open_prompt
-from decoding.guarantees.required import check_fit
+from decoding.engine.openings import open_all
 from decoding.samples import Sample
 from decoding.settings import Settings, check_prompts
 from decoding.steering.goal import Goals, bind
 from gpt_keras import Transformer
 from gpt_keras.chat import Messages
-from gpt_keras.tokenizers import Tokenizer
 
 
 def generate_text(
@@ -65,21 +62,8 @@ def _order(
     model: Transformer, prompts: list[str], messages: Messages | None, steer: Goals, settings: Settings
 ) -> Order:
     check_prompts(prompts, settings)
-    check_fit(model.tokenizer, settings)
-    openings = _openings(model.tokenizer, prompts, messages, settings)
+    openings = open_all(model, prompts, messages, settings)
     return Order(model, bind(model, steer, settings.seeded()), openings)
-
-
-def _openings(
-    tokenizer: Tokenizer, prompts: list[str], messages: Messages | None, settings: Settings
-) -> list[Opening]:
-    if messages is not None:
-        if prompts != [""]:
-            raise ValueError("give a prompt or messages, not both")
-        return [open_chat(tokenizer, messages)]
-    if settings.chat:
-        return [open_chat(tokenizer, [{"role": "user", "content": prompt}]) for prompt in prompts]
-    return [open_prompt(tokenizer, prompt, settings.finish_word) for prompt in prompts]
 
 
 def _for_one_sample(options: dict[str, Any]) -> Settings:

@@ -42,6 +42,8 @@ _RANGES = {
     "top_p": Range(0, 1, open_low=True),
     "min_p": Range(0, 1),
     "repetition_penalty": Range(0.01, 100),
+    "presence_penalty": Range(-2, 2),
+    "frequency_penalty": Range(-2, 2),
     "no_repeat_ngram": Range(0, MAX_NGRAM, whole=True),
     "strength": Range(0, 100),
     "best_of": Range(1, 256, whole=True),
@@ -85,6 +87,7 @@ class Settings:
     quantize: str | None = None
     finish_word: bool = False
     chat: bool = False
+    note: str = ""
 
     require: Phrases = ()
     ban: Phrases = ()
@@ -99,6 +102,9 @@ class Settings:
     min_p: float | None = None
     repetition_penalty: float = 1.0
     no_repeat_ngram: int = 0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] | None = None
 
     strength: float | None = None
     best_of: int = 1
@@ -131,6 +137,8 @@ class Settings:
         )
         object.__setattr__(self, "ban", _phrases("ban", self.ban, MAX_BANNED))
         object.__setattr__(self, "require", _phrases("require", self.require, MAX_REQUIRED))
+        object.__setattr__(self, "logit_bias", _biases(self.logit_bias))
+        _check_text("the note", self.note)
         if "" in self.stops:
             raise ValueError("a stop string cannot be empty")
         self._check_decoder()
@@ -158,6 +166,8 @@ class Settings:
             raise ValueError(f"{self.beams} beams give {self.beams} samples at most, not {self.num_samples}")
         if self.beams > 1 and (self._has_filter or self.temperature != 1):
             raise ValueError("beam search does not sample, so it takes no temperature, top_k, top_p or min_p")
+        if self.beams > 1 and (self.logit_bias or self.counts_tokens):
+            raise ValueError("beam search takes no logit_bias, presence_penalty or frequency_penalty")
 
     def _check_guarantees(self) -> None:
         """Refuse what contradicts itself. Counting tokens needs the model: see `required.check_fit`."""
@@ -206,6 +216,11 @@ class Settings:
         return not (self.greedy or self.temperature == 0 or self.beams > 1)
 
     @property
+    def counts_tokens(self) -> bool:
+        """Whether a token is penalised for how often the new text has it."""
+        return bool(self.presence_penalty or self.frequency_penalty)
+
+    @property
     def classic_given(self) -> list[str]:
         return [name for name in CLASSIC if getattr(self, name) is not None]
 
@@ -246,13 +261,26 @@ def check_prompts(prompts: Sequence[str], settings: Settings) -> None:
     if total > MAX_SAMPLES:
         raise ValueError(f"{total:,} samples are more than the limit of {MAX_SAMPLES:,} a call")
     for prompt in prompts:
-        if not isinstance(prompt, str):
-            raise ValueError(f"a prompt must be a string, got {prompt!r:.60}")
-        if len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise ValueError(
-                f"a prompt has {len(prompt):,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}"
-            )
-        _check_unicode("the prompt", prompt)
+        _check_text("a prompt", prompt)
+
+
+def _check_text(what: str, text: object) -> None:
+    if not isinstance(text, str):
+        raise ValueError(f"{what} must be a string, got {text!r:.60}")
+    if len(text) > MAX_PROMPT_CHARACTERS:
+        raise ValueError(f"{what} has {len(text):,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}")
+    _check_unicode(what, text)
+
+
+def _biases(given: object) -> dict[int, float] | None:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping):
+        raise ValueError(f"logit_bias must map token ids to numbers, got {given!r:.60}")
+    for token, bias in given.items():
+        Range(0, whole=True).check("a token id in logit_bias", token)
+        Range(-100, 100).check("a value of logit_bias", bias)
+    return dict(given)
 
 
 def _check_unicode(what: str, text: str) -> None:

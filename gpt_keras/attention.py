@@ -17,6 +17,12 @@ class Past(NamedTuple):
     mem_v: tf.Tensor
     visible_BS: tf.Tensor
 
+    def scores(self, q_BHTK: tf.Tensor) -> tf.Tensor:
+        return _scores(q_BHTK, self.mem_k, self.visible_BS[:, None, None])
+
+    def values(self, weights_BHTS: tf.Tensor) -> tf.Tensor:
+        return weights_BHTS @ self.mem_v
+
 
 @ops.fused
 def split_heads(config: Config, qkv_BTD: tf.Tensor) -> list[tf.Tensor]:
@@ -64,12 +70,12 @@ def attend(
 def _scores_of_pasts(q_BHTK: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
     """Each past is scored by its own share of the rows."""
     shares = zip(tf.split(q_BHTK, len(pasts)), pasts, strict=True)
-    return tf.concat([_scores(q, past.mem_k, past.visible_BS[:, None, None]) for q, past in shares], 0)
+    return tf.concat([past.scores(q) for q, past in shares], 0)
 
 
 def _values_of_pasts(weights_BHTS: tf.Tensor, pasts: Sequence[Past]) -> tf.Tensor:
     shares = zip(tf.split(weights_BHTS, len(pasts)), pasts, strict=True)
-    return tf.concat([weights @ past.mem_v for weights, past in shares], 0)
+    return tf.concat([past.values(weights) for weights, past in shares], 0)
 
 
 def _scores(q_BHTK: tf.Tensor, k_BHSK: tf.Tensor, visible_BHTS: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """Telling models apart: by where they come from, and by what their weights are now."""
 
 import hashlib
+import weakref
 from typing import TYPE_CHECKING
 
 import keras
@@ -12,6 +13,8 @@ from gpt_keras.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from gpt_keras.model import Transformer
+
+_frozen: "weakref.WeakKeyDictionary[Transformer, str]" = weakref.WeakKeyDictionary()
 
 
 def fingerprint(model: "Transformer") -> str:
@@ -31,8 +34,15 @@ def new_origin(model: "Transformer", tokenizer: Tokenizer | None) -> Origin:
     return Origin("a model trained from scratch", hashlib.sha256(described.encode()).hexdigest()[:16])
 
 
+def freeze(model: "Transformer") -> None:
+    """Promise that the model will never change again, so that `digest` need not read all its weights."""
+    _frozen[model] = digest(model)
+
+
 def digest(model: "Transformer") -> str:
     """A key for caches: it changes with any weight, the configuration, the precision or the tokenizer."""
+    if model in _frozen:
+        return _frozen[model]
     tokenizer = model.tokenizer
     vocabulary = (tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_ids)
     described = repr((model.config, model.dtype_policy.name, vocabulary))

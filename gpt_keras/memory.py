@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from gpt_keras import ops
+from gpt_keras.attention import Past
 from gpt_keras.config import Config
 from gpt_keras.shapes import sizes
 
@@ -34,6 +35,11 @@ class Memory(NamedTuple):
     def filled_slots(self) -> tf.Tensor:
         """[batch, slots]: True where a slot holds a position."""
         return tf.range(sizes(self.mem_k[0])[2]) < self.lengths[:, None]
+
+    def pasts(self) -> list[Past]:
+        """What each layer's attention reads. A forward pass needs only this and `lengths`."""
+        filled_BS = self.filled_slots()
+        return [Past(keys, values, filled_BS) for keys, values in zip(self.mem_k, self.mem_v, strict=True)]
 
     def append(self, new: "Memory") -> "Memory":
         """Write `new`, as `Transformer.forward` returns it, after each row's last position."""

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from gpt_keras import identity, ops, randomness
-from gpt_keras.attention import Past
 from gpt_keras.config import Config
 from gpt_keras.formats.keras_file import Origin, check_version
 from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader, store_tokenizer
@@ -102,20 +101,16 @@ class Transformer(keras.Model):
             padding_mask = tf.cast(padding_mask, tf.bool)
             inputs = self._without_unknown_padding(inputs, padding_mask)
         memories = [memory] if isinstance(memory, Memory) else memory or []
-        filled = [memory.filled_slots() for memory in memories]
+        pasts = [memory.pasts() for memory in memories]
 
         positions_BT = self._positions(steps, padding_mask, memories)
         x_BTD = self.embedding(inputs, positions=positions_BT)
         x_BTD = randomness.dropout(x_BTD, self.config.dropout, dropout_key, 0)
         keys, values = [], []
         for i, block in enumerate(self.blocks):
-            pasts = [
-                Past(memory.mem_k[i], memory.mem_v[i], filled_BS)
-                for memory, filled_BS in zip(memories, filled, strict=True)
-            ]
             x_BTD, k, v = block(
                 x_BTD,
-                past=pasts or None,
+                past=[by_layer[i] for by_layer in pasts] or None,
                 padding_mask=padding_mask,
                 dropout_key=None if dropout_key is None else randomness.fold_in(dropout_key, i + 1),
                 value_shift=None if value_shifts is None else value_shifts[i],

@@ -55,7 +55,7 @@ def search(model: Transformer, plan: Plan, root: Draft, tick: Callable[[int], ob
         # The batch keeps its shape: copies of the best beam fill it, and their candidates are not read.
         rows = live + live[:1] * (width - len(live))
         if text is None or not reading.room(text, reading.window_size(model, plan))[0]:
-            texts = [beam.draft.all_ids for beam in rows]
+            texts = [reading.ids_in_window(model, plan, beam.draft) for beam in rows]
             text = reading.read_texts(model, plan, (), texts, [0] * width, slots).text
             parents_B = tf.range(width)
         else:

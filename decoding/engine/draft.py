@@ -15,6 +15,7 @@ class Opening(NamedTuple):
     prompt: str
     ids: list[int]  # The start token comes first.
     held_back: str = ""  # The end of the prompt, if `ids` leave it out for the first new token to spell.
+    pinned: int = 1  # This many of the first ids stay when the window slides: the start token, and any note.
 
 
 class Token(NamedTuple):
@@ -22,6 +23,7 @@ class Token(NamedTuple):
     log_prob: float = 0.0
     push: float = 0.0
     losses: Sequence[float] = ()  # Each ranked goal's loss before this token.
+    alternatives: Sequence[tuple[int, float]] = ()  # If asked for: the likeliest ids, with their log_probs.
 
 
 class Draft:

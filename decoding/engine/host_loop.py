@@ -2,6 +2,7 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,7 +25,7 @@ def write(model: Transformer, rows: Sequence[Row], size: int, pause: float) -> I
 
     Each compiled call copies the memory once, so calls are as long as the reader can wait.
     """
-    batch = _Batch(model, rows, size)
+    batch = _CompiledBatch(model, rows, size)
     # How long a step takes is not known yet, and a steered one can be slow.
     steps = 1 if batch.plan.methods or pause < 1 else MAX_STEPS // 2
     while any(row.steps_left for row in rows):
@@ -37,87 +38,120 @@ def write(model: Transformer, rows: Sequence[Row], size: int, pause: float) -> I
             yield from row.events(number)
 
 
-class _Batch:
-    """The rows, and the state on the device that mirrors their drafts."""
+class Batch(ABC):
+    """Rows of one plan, and the state on the device that mirrors their drafts.
+
+    A subclass says how texts are read, and takes steps between `next_call` and `accept`.
+    """
+
+    state: State
 
     def __init__(self, model: Transformer, rows: Sequence[Row], size: int) -> None:
         self.model, self.rows, self.plan = model, rows, rows[0].job.plan
         # Copies of the first row fill a short batch, so that it keeps a compiled shape. They take no steps.
         self._filled = [*rows, *[rows[0]] * (size - len(rows))]
         self._window_size = reading.window_size(model, self.plan)
-        longest = max(len(row.draft.opening.ids) + row.steps_left for row in rows)
-        self._slots = reading.slots_for(model, self.plan, longest)
-        self._program = compiled(advance, model, self.plan, backend=self.plan.backend)
+        self._drawable_V = drawable_tokens(model)
         self._given = Given(
             settings=stack_rows([_row_settings(row) for row in self._filled]),
             inputs=stack_rows([row.job.inputs for row in self._filled]),
-            allowed=tf.constant(np.tile(drawable_tokens(model), (size, 1))),
+            allowed=tf.constant(np.tile(self._drawable_V, (size, 1))),
         )
-        self._state = self._read(self._filled)
+        self._watched: list[int] = []  # The rows whose referees review the call that is under way.
         # For each row, the state before each token that its referee may still take back, by token count.
         self._bookmarks: list[dict[int, State]] = [{} for _ in rows]
+
+    @abstractmethod
+    def _read(self, numbers: list[int]) -> None:
+        """Bring the state of these rows in line with their drafts, by reading them afresh."""
 
     def slide_full_windows(self) -> None:
         room_B = self._room()
         if full := [number for number, row in enumerate(self.rows) if row.steps_left and not room_B[number]]:
             self._read_again(full)
 
-    def advance(self, most_steps: int) -> int:
-        """Make one compiled call, and return the number of steps that it took."""
-        watched = [number for number, row in enumerate(self.rows) if row.referee.is_watching()]
+    def next_call(self, most_steps: int) -> tuple[Given, np.ndarray]:
+        """What the next call is given, and how many steps each row may take in it."""
         given = self._given
-        if watched:
-            most_steps = 1  # A referee sees each token before the next is drawn.
-            given = given._replace(allowed=self._allowed(watched))
-            self._leave_bookmarks(watched)
+        if any(row.needs_every_step for row in self.rows):
+            most_steps = 1
+        self._watched = [number for number, row in enumerate(self.rows) if row.referee.is_watching()]
+        if self._watched:
+            given = given._replace(allowed=self._allowed())
+            self._leave_bookmarks()
+        if any(row.job.settings.logit_bias or row.job.settings.counts_tokens for row in self.rows):
+            bias_BV = np.stack([row.bias(len(self._drawable_V)) for row in self._filled])
+            given = given._replace(bias=tf.constant(bias_BV))
         steps_B = np.zeros(len(self._filled), np.int32)
         steps_B[: len(self.rows)] = [min(row.steps_left, most_steps) for row in self.rows]
-        progress = self._program(self._state, given, tf.constant(np.minimum(steps_B, self._room())))
-        self._state = progress.state
+        return given, np.minimum(steps_B, self._room())
 
-        logits_BV = progress.logits.numpy() if watched else None
+    def accept(self, progress: Progress) -> None:
+        """Hand a call's tokens to the rows, and follow those that have tokens taken back."""
+        self.state = progress.state
+        logits_BV = np.asarray(progress.logits) if any(row.needs_every_step for row in self.rows) else None
         for number, tokens in enumerate(_tokens_of_rows(progress)[: len(self.rows)]):
             row = self.rows[number]
             count = len(row.draft)
             for token in tokens:
-                row.take(token, logits_BV[number] if logits_BV is not None and number in watched else None)
-            if number in watched and len(row.draft) <= count and row.steps_left:
+                row.take(token, None if logits_BV is None else logits_BV[number])
+            if number in self._watched and len(row.draft) <= count and row.steps_left:
                 self._rewind(number)
-        return int(progress.steps.numpy().max())
 
     def _room(self) -> np.ndarray:
-        return reading.room(self._state.text, self._window_size).numpy()
+        return reading.room(self.state.text, self._window_size).numpy()
 
-    def _allowed(self, watched: list[int]) -> tf.Tensor:
-        allowed_BV = self._given.allowed.numpy()
-        for number in watched:
-            allowed_BV[number] = self.rows[number].referee.allowed(allowed_BV[number])
+    def _allowed(self) -> tf.Tensor:
+        allowed_BV = np.tile(self._drawable_V, (len(self._filled), 1))
+        for number in self._watched:
+            allowed_BV[number] = self.rows[number].referee.allowed(self._drawable_V)
         return tf.constant(allowed_BV)
 
-    def _leave_bookmarks(self, watched: list[int]) -> None:
-        bookmark = self._state.bookmark()
-        for number in watched:
+    def _leave_bookmarks(self) -> None:
+        bookmark = self.state.bookmark()
+        for number in self._watched:
             row = self.rows[number]
             firm = row.referee.firm_tokens()
             needed = {count: mark for count, mark in self._bookmarks[number].items() if count >= firm}
             self._bookmarks[number] = needed | {len(row.draft): bookmark}
 
     def _rewind(self, number: int) -> None:
-        """Follow a draft that has had tokens taken back."""
         bookmark = self._bookmarks[number].get(len(self.rows[number].draft))
         if bookmark is None:  # The window has slid since.
             self._read_again([number])
         else:
-            self._state = self._state.rewound(number, bookmark)
+            self.state = self.state.rewound(number, bookmark)
 
     def _read_again(self, numbers: list[int]) -> None:
-        self._state = self._state.with_rows(numbers, self._read([self.rows[number] for number in numbers]))
+        self._read(numbers)
         for number in numbers:
             self._bookmarks[number] = {}
 
-    def _read(self, rows: Sequence[Row]) -> State:
+
+class _CompiledBatch(Batch):
+    """Takes many steps a call, in one program that is compiled for its plan, its rows and its slots."""
+
+    def __init__(self, model: Transformer, rows: Sequence[Row], size: int) -> None:
+        super().__init__(model, rows, size)
+        longest = max(len(row.draft.opening.ids) + row.steps_left for row in rows)
+        self._slots = reading.slots_for(model, self.plan, longest)
+        self._program = compiled(advance, model, self.plan, backend=self.plan.backend)
+        self.state = self._state_of(self._filled)
+
+    def advance(self, most_steps: int) -> int:
+        """Make one compiled call, and return the number of steps that it took."""
+        given, steps_B = self.next_call(most_steps)
+        progress = self._program(self.state, given, tf.constant(steps_B))
+        self.accept(progress)
+        return int(progress.steps.numpy().max())
+
+    def _read(self, numbers: list[int]) -> None:
+        self.state = self.state.with_rows(numbers, self._state_of([self.rows[number] for number in numbers]))
+
+    def _state_of(self, rows: Sequence[Row]) -> State:
         inputs = stack_rows([row.job.inputs for row in rows])
-        texts, counts = [row.draft.all_ids for row in rows], [len(row.draft) for row in rows]
+        texts = [reading.ids_in_window(self.model, self.plan, row.draft) for row in rows]
+        counts = [len(row.draft) for row in rows]
         return reading.read_texts(self.model, self.plan, inputs, texts, counts, self._slots)
 
 
@@ -133,7 +167,7 @@ def _row_settings(row: Row) -> RowSettings:
 
 
 def _tokens_of_rows(progress: Progress) -> list[list[Token]]:
-    drawn = tf.nest.map_structure(lambda tensor: tensor.numpy(), progress.drawn)
+    drawn = tf.nest.map_structure(np.asarray, progress.drawn)
 
     def token(step: int, row: int) -> Token:
         log_prob, push = float(drawn.log_prob[step, row]), float(drawn.push[step, row])
@@ -142,4 +176,6 @@ def _tokens_of_rows(progress: Progress) -> list[list[Token]]:
         losses = [float(loss_TB[step, row]) for loss_TB in drawn.losses]
         return Token(int(drawn.token[step, row]), log_prob, push, losses)
 
-    return [[token(step, row) for step in range(steps)] for row, steps in enumerate(progress.steps.numpy())]
+    return [
+        [token(step, row) for step in range(steps)] for row, steps in enumerate(np.asarray(progress.steps))
+    ]

@@ -16,6 +16,7 @@ from gpt_keras import Memory, Transformer
 from gpt_keras.backends.xla import EXACT, Backend
 
 # Reads token ids [B, T], of which row b has `sizes[b]`, into a `Text` with as many slots as the clean one.
+# A method may only keep its memory, which may be filled as late as the first step.
 Read = Callable[[tf.Tensor, tf.Tensor], Text]
 
 
@@ -37,6 +38,10 @@ class Method:
     runs_beside_clean = False
     # Whether it takes gradients through the model.
     takes_gradients = False
+
+    @property
+    def adjusts(self) -> bool:
+        return type(self).adjust is not Method.adjust
 
     @property
     def memory_copies(self) -> float:

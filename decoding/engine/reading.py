@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from decoding.engine.draft import Draft
 from decoding.engine.method import Plan, Read
 from decoding.engine.programs import traced
 from decoding.engine.state import State, Text
@@ -41,11 +42,16 @@ def room(text: Text, size: int) -> tf.Tensor:
     return size - text.memory.lengths
 
 
-def window(ids: tf.Tensor, size: int) -> tf.Tensor:
+def window(ids: tf.Tensor, size: int, pinned: int = 1) -> tf.Tensor:
     """Positions are absolute, so a text that is too long starts afresh from its last three quarters."""
-    first_kept = tf.where(tf.size(ids) > size, tf.size(ids) - size * 3 // 4, 1)
-    start_token = ids[:1]
-    return tf.concat([start_token, ids[first_kept:]], 0)
+    newest = size * 3 // 4 + 1 - pinned
+    first_kept = tf.where(tf.size(ids) > size, tf.size(ids) - newest, pinned)
+    return tf.concat([ids[:pinned], ids[first_kept:]], 0)
+
+
+def ids_in_window(model: Transformer, plan: Plan, draft: Draft) -> list[int]:
+    """What the model reads of a draft, when it reads it afresh."""
+    return window(tf.constant(draft.all_ids), window_size(model, plan), draft.opening.pinned).numpy().tolist()
 
 
 def start_methods(model: Transformer, plan: Plan, inputs: Sequence[Any], text: Text, read: Read) -> State:
@@ -61,11 +67,9 @@ def read_texts(
     counts: Sequence[int],
     slots: int,
 ) -> State:
-    """The state of rows that have these `texts`, of which `counts` tokens were generated."""
-    size = window_size(model, plan)
-    windows = {ids: window(tf.constant(ids), size).numpy().tolist() for ids in set(map(tuple, texts))}
+    """The state of rows that have these `texts` in their windows, and have generated `counts` tokens."""
     read_rows = functools.partial(_read_distinct, model, plan, slots)
-    text = read_rows([windows[tuple(ids)] for ids in texts])._replace(count=tf.constant(counts, tf.int32))
+    text = read_rows(texts)._replace(count=tf.constant(counts, tf.int32))
 
     def read(ids_BT: tf.Tensor, sizes_B: tf.Tensor) -> Text:
         return read_rows(

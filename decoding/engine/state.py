@@ -63,8 +63,10 @@ class State(NamedTuple):
 
     def rewound(self, row: int, bookmark: "State") -> "State":
         """This state with one row back where it was at `bookmark`."""
-        earlier_row = tf.nest.map_structure(lambda x: x[row : row + 1], bookmark)
-        merged = self.bookmark().with_rows([row], earlier_row)
+        merged = bookmark
+        if self.text.count.shape[0] > 1:
+            earlier_row = tf.nest.map_structure(lambda x: x[row : row + 1], bookmark)
+            merged = self.bookmark().with_rows([row], earlier_row)
         pairs = zip(self.memories, merged.memories, strict=True)
         return merged.with_memories([full._replace(lengths=mark.lengths) for full, mark in pairs])
 

@@ -1,6 +1,7 @@
 """One token for every row, and the compiled loop over many. Tensors go in and tensors come out."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,10 +11,12 @@ from decoding.engine import filters
 from decoding.engine.method import Outcome, Plan
 from decoding.engine.row_settings import RowSettings
 from decoding.engine.state import MethodState, State, Text
-from decoding.engine.view import View
+from decoding.engine.view import Adjustment, View
 from gpt_keras import Memory, Transformer, randomness
 
 MAX_STEPS = 64
+# Gives a memory with the newest token's entry, in the rows that go on.
+Append = Callable[[Memory, Memory, tf.Tensor], Memory]
 
 
 class Given(NamedTuple):
@@ -22,6 +25,7 @@ class Given(NamedTuple):
     settings: RowSettings
     inputs: tuple[Any, ...]  # For each method of the plan.
     allowed: tf.Tensor  # [B, V]: the tokens that may be drawn.
+    bias: tf.Tensor | tuple[()] = ()  # [B, V], if any row has something to add to its logits.
 
 
 class Drawn(NamedTuple):
@@ -51,13 +55,14 @@ def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B:
     start = Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(given.allowed.shape))
 
     def one_step(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tuple[Any, Any, Progress]:
-        state, drawn, logits_BV = step(model, plan, so_far.state, given, writing_B)
+        view = look(model, plan, so_far.state, given, writing_B)
+        state, drawn = conclude(plan, so_far.state, given, view, _append)
         log = tf.nest.map_structure(
             lambda earlier, new: tf.tensor_scatter_nd_update(earlier, [[time]], [new]), so_far.drawn, drawn
         )
         taken_B = so_far.steps + tf.cast(writing_B, tf.int32)
         writing_B &= (taken_B < steps_B) & ~is_end(model, drawn.token)
-        return time + 1, writing_B, Progress(state, taken_B, log, logits_BV)
+        return time + 1, writing_B, Progress(state, taken_B, log, view.clean.logits)
 
     def any_writing(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tf.Tensor:
         return tf.reduce_any(writing_B)
@@ -66,17 +71,15 @@ def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B:
     return progress
 
 
-def step(
-    model: Transformer, plan: Plan, state: State, given: Given, writing_B: tf.Tensor
-) -> tuple[State, Drawn, tf.Tensor]:
-    """The state one token on, that token, and the clean logits that it was drawn after."""
+def conclude(plan: Plan, state: State, given: Given, view: View, append: Append) -> tuple[State, Drawn]:
+    """Steer and draw, once the step's pass is in `view`. Gives the state one token on, and that token."""
     text = state.text
-    view = look(model, plan, state, given, writing_B)
     outcomes = _steer(plan, state, given, view)
     clean_BV = view.clean.logits
     steered_BV = add_pushes(clean_BV, [outcome.logits for outcome in outcomes if outcome.logits is not None])
 
-    logits_BV = filters.restrict(steered_BV, given.allowed, text.tokens, text.memory.lengths, given.settings)
+    logits_BV = steered_BV + given.bias if tf.is_tensor(given.bias) else steered_BV
+    logits_BV = filters.restrict(logits_BV, given.allowed, text.tokens, text.memory.lengths, given.settings)
     token_B = filters.draw(logits_BV, randomness.fold_in(given.settings.key, text.count), given.settings)
     log_prob_B = filters.log_prob(clean_BV, token_B)
     push_B = tf.zeros_like(log_prob_B)
@@ -84,21 +87,26 @@ def step(
         push_B = filters.log_prob(steered_BV, token_B) - log_prob_B
     losses = tuple(loss_B for outcome in outcomes for loss_B in outcome.losses)
 
-    goes_on_B = writing_B & ~is_end(model, token_B)
+    goes_on_B = view.writing & ~is_end(view.model, token_B)
     methods = [
-        _next_method_state(before, outcome, token_B, goes_on_B)
+        _next_method_state(before, outcome, token_B, goes_on_B, append)
         for before, outcome in zip(state.methods, outcomes, strict=True)
     ]
-    state = State(_next_text(view, token_B, goes_on_B), tuple(methods))
-    return state, Drawn(token_B, log_prob_B, push_B, losses), clean_BV
+    state = State(_next_text(view, token_B, goes_on_B, append), tuple(methods))
+    return state, Drawn(token_B, log_prob_B, push_B, losses)
+
+
+def adjustment_of(plan: Plan, given: Given, view: View) -> Adjustment | None:
+    """The sum of what the methods change in the model itself."""
+    offered = (method.adjust(inputs, view) for method, inputs in zip(plan.methods, given.inputs, strict=True))
+    adjustments = [adjustment for adjustment in offered if adjustment is not None]
+    return tf.nest.map_structure(lambda *parts: tf.add_n(parts), *adjustments) if adjustments else None
 
 
 def look(model: Transformer, plan: Plan, state: State, given: Given, writing_B: tf.Tensor) -> View:
     """The step's one shared pass over the weights: the clean memory, and those that run beside it."""
     view = View.of(model, state.text, given.settings, writing_B)
-    offered = (method.adjust(inputs, view) for method, inputs in zip(plan.methods, given.inputs, strict=True))
-    if adjustments := [adjustment for adjustment in offered if adjustment is not None]:
-        view = replace(view, adjustment=tf.nest.map_structure(lambda *parts: tf.add_n(parts), *adjustments))
+    view = replace(view, adjustment=adjustment_of(plan, given, view))
 
     memories, watched = [state.text.memory], []
     for method, kept in zip(plan.methods, state.methods, strict=True):
@@ -108,11 +116,11 @@ def look(model: Transformer, plan: Plan, state: State, given: Given, writing_B: 
                 watched.append(memory.mem_v)
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(watched)
-        clean, *beside = view.run(memories, lambda hidden: _to_project(plan, state, hidden))
+        clean, *beside = view.run(memories, lambda hidden: to_project(plan, state, hidden))
     return replace(view, clean=clean, beside=tuple(beside), tape=tape)
 
 
-def _to_project(plan: Plan, state: State, hidden: list[tf.Tensor]) -> list[tf.Tensor | None]:
+def to_project(plan: Plan, state: State, hidden: list[tf.Tensor]) -> list[tf.Tensor | None]:
     """The clean hidden state, then what each method makes of its own."""
     clean_BD, beside = hidden[0], iter(hidden[1:])
     wanted = [clean_BD]
@@ -143,9 +151,9 @@ def add_pushes(clean_BV: tf.Tensor, steered: list[tf.Tensor]) -> tf.Tensor:
     return logits_BV
 
 
-def _next_text(view: View, token_B: tf.Tensor, goes_on_B: tf.Tensor) -> Text:
+def _next_text(view: View, token_B: tf.Tensor, goes_on_B: tf.Tensor, append: Append) -> Text:
     text = view.text
-    memory = _append(text.memory, view.clean.entry, goes_on_B)
+    memory = append(text.memory, view.clean.entry, goes_on_B)
     is_next_slot_BS = (tf.range(text.slots + 1) == memory.lengths[:, None]) & goes_on_B[:, None]
     return Text(
         tokens=tf.where(is_next_slot_BS, token_B[:, None], text.tokens),
@@ -156,10 +164,10 @@ def _next_text(view: View, token_B: tf.Tensor, goes_on_B: tf.Tensor) -> Text:
 
 
 def _next_method_state(
-    before: MethodState, outcome: Outcome, token_B: tf.Tensor, goes_on_B: tf.Tensor
+    before: MethodState, outcome: Outcome, token_B: tf.Tensor, goes_on_B: tf.Tensor, append: Append
 ) -> MethodState:
     pairs = zip(outcome.memories, outcome.entries, strict=True)
-    memories = tuple(_append(memory, entry, goes_on_B) for memory, entry in pairs)
+    memories = tuple(append(memory, entry, goes_on_B) for memory, entry in pairs)
     return MethodState(memories, before.notes if outcome.notes is None else outcome.notes(token_B))
 
 
