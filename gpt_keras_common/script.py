@@ -11,6 +11,7 @@ from gpt_keras_common.commands import Parser
 
 COMMANDS = {
     "generate": "decoding.generate",
+    "serve": "decoding.serve",
     "evaluate": "decoding.evaluate",
     "export": "decoding.export",
     "prepare": "data.prepare",

@@ -40,6 +40,13 @@ class NotTextError(ValueError):
 
 def decode_text(raw: bytes, source: str) -> str:
     """The text of `raw` with plain newlines and spaces; `source` names it in errors and notices."""
+    text, notices = decode_with_notices(raw, source)
+    for notice in notices:
+        warnings.warn(notice, stacklevel=1)
+    return text
+
+
+def decode_with_notices(raw: bytes, source: str) -> tuple[str, list[str]]:
     encoding = chardet.detect(raw, max_bytes=max(1, len(raw)), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise NotTextError(source)
@@ -47,14 +54,14 @@ def decode_text(raw: bytes, source: str) -> str:
     text = codecs.getincrementaldecoder(encoding)(errors="replace").decode(raw)
     if "\0" in text or text.startswith("{\\rtf"):
         raise NotTextError(source)
+    notices = []
     if encoding.lower() not in _CERTAIN and text.encode() != raw:
-        warnings.warn(
+        notices.append(
             f"{source} is not UTF-8, so its encoding was guessed: {encoding}."
-            " If its letters come out wrong, save it as UTF-8",
-            stacklevel=1,
+            " If its letters come out wrong, save it as UTF-8"
         )
     # Files that were joined end to end have a byte order mark at each seam.
-    return plain_newlines(text).replace("\ufeff", "").replace("\xa0", " ")
+    return plain_newlines(text).replace("\ufeff", "").replace("\xa0", " "), notices
 
 
 def plain_newlines(text: str) -> str:

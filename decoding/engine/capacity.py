@@ -28,10 +28,14 @@ def affordable_rows(model: Transformer, plan: Plan, slots: int, wanted: int, nee
             f"this needs about {needed * row / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free; "
             "lower the length, the beams or the number of things to steer toward"
         )
-    comfortable = _SHARE_OF_FREE_MEMORY * free // row
+    comfortable = comfortable_bytes() // row
     if wanted <= comfortable:
         return wanted
     return max([needed, *(count for count in _ROW_COUNTS if count <= comfortable)])
+
+
+def comfortable_bytes() -> int:
+    return int(_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available)
 
 
 def row_bytes(model: Transformer, plan: Plan, slots: int) -> int:

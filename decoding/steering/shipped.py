@@ -12,14 +12,20 @@ _HERE = Path(__file__).parent / "assets"
 A = TypeVar("A", bound=Adapter)
 
 
+def files_by_name(folder: str) -> dict[str, list[Path]]:
+    """The shipped "heads" or "controls"."""
+    shipped: dict[str, list[Path]] = {}
+    for file in sorted((_HERE / folder).glob("*.keras")):
+        shipped.setdefault(file.name.split(".")[0], []).append(file)
+    return shipped
+
+
 class AdapterFiles(Generic[A]):
     """What a name stands for: the user's one file, or the shipped file for each model."""
 
     def __init__(self, kind: type[A], folder: str, name_or_path: str | os.PathLike[str]) -> None:
         name, noun = os.fspath(name_or_path), KINDS[kind.__name__]
-        shipped: dict[str, list[Path]] = {}
-        for file in sorted((_HERE / folder).glob("*.keras")):
-            shipped.setdefault(file.name.split(".")[0], []).append(file)
+        shipped = files_by_name(folder)
         paths = [Path(name)] if Path(name).is_file() else shipped.get(name.lower())
         if not paths:
             raise ValueError(f"unknown {noun} {name!r}: not a file, nor one of {', '.join(shipped)}")

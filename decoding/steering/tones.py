@@ -67,6 +67,11 @@ _POLES = {
 }
 
 
+def common() -> list[str]:
+    """One name for each tone that has an opposite here."""
+    return [names.split()[0] for pair in _PAIRS for names, _ in pair]
+
+
 def tone_name(tone: str) -> str:
     """ "Very positive" and "very_positive" are "positive"."""
     return tone.lower().replace("_", " ").removeprefix("very ")

@@ -70,11 +70,15 @@ def check_goals(parser: Parser, args: argparse.Namespace) -> None:
     if len(labels) == len(args.discrim):
         heads = (weighted(head)[0].lower() for head in args.discrim)
         pairs = zip(heads, labels, strict=True)
-        filled = [_USUAL_CLASS.get(head, label) if label == "-1" else label for head, label in pairs]
+        filled = [usual_class(head, label) for head, label in pairs]
         if args.class_label or "-1" not in filled:
             args.class_label = filled
             return
     parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
+
+
+def usual_class(head: str, label: str) -> str:
+    return _USUAL_CLASS.get(head, label) if label == "-1" else label
 
 
 def goals(args: argparse.Namespace) -> "list[Goal]":

@@ -68,6 +68,12 @@ def read_member(path: str | os.PathLike[str], name: str) -> bytes | None:
             return archive.read(name)
 
 
+def class_in(path: str | os.PathLike[str]) -> str | None:
+    """The name of the class that a .keras file says it holds."""
+    with reading(path):
+        return json.loads(read_member(path, "config.json") or "{}").get("class_name")
+
+
 def read_config(path: str | os.PathLike[str], class_name: str) -> dict[str, Any]:
     """The configuration of a .keras file that must hold our `class_name`. Nothing in it is instantiated."""
     stored = json.loads(read_member(path, "config.json") or "{}")
