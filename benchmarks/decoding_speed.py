@@ -19,6 +19,7 @@ from benchmarks import llama
 from benchmarks.engines import ENGINES, Job, Worker
 from benchmarks.phrases import BANNED, REQUIRED
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
+from benchmarks.tables import header, row
 from gpt_keras_common.commands import load_tensorflow
 
 PROMPT, LENGTH = "The potato", 50
@@ -95,16 +96,6 @@ class Bench:
             if (answer := self.worker(name).do(job))["length"] == job.length:
                 return answer["seconds"]
         raise SystemExit(f"{name} wrote {answer['length']} tokens, not {job.length}")
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def beside(seconds: Sequence[float]) -> Iterable[str]:

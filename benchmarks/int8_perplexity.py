@@ -11,15 +11,16 @@ from gpt_keras.backends import int8
 from gpt_keras.backends.active import using
 from gpt_keras.backends.xla import EXACT, Backend
 from gpt_keras_common.text import read_text
-from training.run.scoring import summed_loss
 
 _TOKENS = 512
 
 
 def perplexity(model: gpt_keras.Transformer, passages: list[tf.Tensor], backend: Backend) -> float:
     with using(backend):
-        total = sum(summed_loss(model, ids[:, :-1], ids[:, 1:], tf.ones(1)) for ids in passages)
-    return math.exp(total / sum(ids.shape[1] - 1 for ids in passages))
+        losses = [
+            tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], model(ids[:, :-1])) for ids in passages
+        ]
+    return math.exp(tf.reduce_mean(tf.concat(losses, axis=1)))
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Time one AdamW training step here and in PyTorch with transformers, on the same batch and dropout.
 
-Run as `python -m benchmarks.training_step`. Each side runs in its own process, so that its peak memory
-(resident, with imports and loading) is its own.
+Run as `python -m benchmarks.training_step`. With `--lora RANK`, PyTorch has peft on every projection.
+Each side runs in its own process, so that its peak memory (resident, with imports and loading) is its own.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from training.run.run_settings import Settings
 
 _WARM_UP_STEPS = 2
 _LOWEST_VOCABULARY = 256
+_DROPOUTS = ("embd_pdrop", "attn_pdrop", "resid_pdrop", "attention_dropout")
 
 
 def keras_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]:
@@ -28,6 +29,8 @@ def keras_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]
     from training.run.step import Stepper
 
     model = gpt_keras.load(settings.model, dropout=settings.dropout)
+    if settings.lora:
+        model.enable_lora(settings.lora)
     stepper = Stepper(model, settings, tf.distribute.get_strategy())
     batch = (ids_BT[:, :-1], ids_BT[:, 1:], np.ones(ids_BT[:, 1:].shape, np.float32))
     return lambda step: stepper(batch, step, settings.peak_rate)
@@ -35,15 +38,20 @@ def keras_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]
 
 def torch_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]:
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    dropouts = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), settings.dropout)
-    model = AutoModelForCausalLM.from_pretrained(settings.model, **dropouts)
+    config = AutoConfig.from_pretrained(settings.model, use_cache=False)
+    if settings.dropout is not None:
+        config.update(dict.fromkeys(_DROPOUTS, settings.dropout))
+    model = AutoModelForCausalLM.from_pretrained(settings.model, config=config, dtype=torch.float32)
+    if settings.lora:
+        import peft
+
+        model = peft.get_peft_model(model, peft.LoraConfig(r=settings.lora, target_modules="all-linear"))
     model.train()
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
     # The fused optimizer is the default of transformers' own Trainer.
-    optimizer = torch.optim.AdamW(
-        model.parameters(), settings.peak_rate, weight_decay=settings.weight_decay, fused=True
-    )
+    optimizer = torch.optim.AdamW(trained, settings.peak_rate, weight_decay=settings.weight_decay, fused=True)
     ids = torch.from_numpy(ids_BT).long()
 
     def step(_: int) -> float:
@@ -51,7 +59,7 @@ def torch_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]
             model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten()
         )
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
+        torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
@@ -63,7 +71,7 @@ _SIDES = {"gpt-keras": keras_step, "pytorch": torch_step}
 
 
 def measure(args: argparse.Namespace) -> dict[str, float]:
-    settings = Settings(model=args.model, batch_size=args.batch_size, dropout=args.dropout)
+    settings = Settings(model=args.model, batch_size=args.batch_size, dropout=args.dropout, lora=args.lora)
     shape = (args.batch_size, args.context + 1)
     step = _SIDES[args.side](
         settings, np.random.default_rng(0).integers(_LOWEST_VOCABULARY, size=shape, dtype=np.int32)
@@ -86,7 +94,8 @@ def main() -> None:
     parser.add_argument("--model", default=Settings.model)
     parser.add_argument("--batch_size", type=int, default=Settings.batch_size)
     parser.add_argument("--context", type=int, default=128)
-    parser.add_argument("--dropout", type=float, default=Settings.dropout)
+    parser.add_argument("--dropout", type=float, help="default: the model's own")
+    parser.add_argument("--lora", type=int, metavar="RANK")
     parser.add_argument("--steps", type=int, default=5, help="timed steps, of which the median is reported")
     parser.add_argument("--side", choices=_SIDES, help="measure this side alone, and print JSON")
     args = parser.parse_args()

@@ -14,6 +14,11 @@ from data.split import Span
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
 
+# Each width of batch is compiled anew, so there are few, and each must spare a good share of the work.
+_MOST_WIDTHS = 4
+_WIDTH_STEP = 16
+_LEAST_SAVING = 0.05
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -24,6 +29,8 @@ class Rows:
     starts_R: np.ndarray
     lengths_R: np.ndarray
     opens_R: np.ndarray  # Whether the first input is the start token, in place of the token before.
+    # A batch is padded to the first of these that fits, or to `context`.
+    narrower_widths: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.starts_R)
@@ -37,15 +44,31 @@ class Rows:
         count = math.ceil(len(self) * max_tokens / self.token_count)
         if count >= len(self):
             return self
-        kept = ((np.arange(count) + 0.5) * len(self) / count).astype(np.int64)
+        return self.only(((np.arange(count) + 0.5) * len(self) / count).astype(np.int64))
+
+    def only(self, kept: np.ndarray) -> "Rows":
+        """The rows that these indices, or this mask, pick."""
         return replace(
             self, starts_R=self.starts_R[kept], lengths_R=self.lengths_R[kept], opens_R=self.opens_R[kept]
         )
 
-    def batch(self, indices: Sequence[int], size: int) -> Batch:
+    def grouped_by_length(self) -> "Rows":
+        """The same rows, to be served with others of like length, in batches no wider than they need."""
+        return replace(self, narrower_widths=_narrower_widths(self.lengths_R, self.context))
+
+    def widths(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The width of the narrowest batch that each of these rows fits."""
+        return _fitting([*self.narrower_widths, self.context], self.lengths_R[indices])
+
+    def narrowest_first(self, indices: np.ndarray) -> np.ndarray:
+        """Rows of one width keep their order."""
+        return indices[np.argsort(self.widths(indices), kind="stable")]
+
+    def batch(self, indices: Sequence[int] | np.ndarray, size: int) -> Batch:
         """The rows at `indices`, padded on the right, and below to `size` rows."""
-        ids_BT = np.zeros((size, self.context + 1), np.int32)
-        mask_BT = np.zeros((size, self.context), np.float32)
+        width = self.widths(indices).max()
+        ids_BT = np.zeros((size, width + 1), np.int32)
+        mask_BT = np.zeros((size, width), np.float32)
         for row, index in enumerate(indices):
             start, length = self.starts_R[index], self.lengths_R[index]
             ids_BT[row, : length + 1] = self.corpus.tokens[start - 1 : start + length]
@@ -77,31 +100,46 @@ def cut_rows(corpus: Corpus, spans: Sequence[Span], context: int, layout: str = 
     return Rows(corpus, context, starts_R, lengths_R, opens_R)
 
 
+def epoch_order(rows: Rows, size: int, seed: int, epoch: int) -> np.ndarray:
+    """Every row's index once, in the order in which batches of `size` take them."""
+    random = np.random.default_rng([seed, epoch])
+    order = random.permutation(len(rows))
+    if rows.narrower_widths:
+        # An epoch's first rows fill the batch that the last epoch left open, and its last ones open another.
+        start = -(epoch * len(rows)) % size
+        whole_batches = max(0, len(rows) - start) // size
+        end = start + whole_batches * size
+        batches = rows.narrowest_first(order[start:end]).reshape(whole_batches, size)
+        order[start:end] = random.permutation(batches).ravel()
+    return order
+
+
 def shuffled_batches(rows: Rows, size: int, seed: int, first: int = 0) -> tf.data.Dataset:
     """Endless batches, shuffled anew each epoch. Batch n is the same whichever one comes `first`."""
 
     @functools.lru_cache(maxsize=1)
     def order(epoch: int) -> np.ndarray:
-        return np.random.default_rng([seed, epoch]).permutation(len(rows))
+        return epoch_order(rows, size, seed, epoch)
 
     def generate() -> Iterator[Batch]:
         for start in itertools.count(first * size, size):
             places = (divmod(count, len(rows)) for count in range(start, start + size))
             yield rows.batch([order(epoch)[place] for epoch, place in places], size)
 
-    return _dataset(generate, size, rows.context)
+    return _dataset(generate, size)
 
 
 def ordered_batches(rows: Rows, size: int) -> tf.data.Dataset:
-    """Each row once, in order."""
+    """Each row once: in order, or the narrowest first if they are grouped by length."""
+    order = rows.narrowest_first(np.arange(len(rows)))
     starts = range(0, len(rows), size)
 
     def generate() -> Iterator[Batch]:
         for start in starts:
-            yield rows.batch(range(start, min(start + size, len(rows))), size)
+            yield rows.batch(order[start : start + size], size)
 
     known_length = tf.data.experimental.assert_cardinality(len(starts))  # For progress bars.
-    return _dataset(generate, size, rows.context).apply(known_length)
+    return _dataset(generate, size).apply(known_length)
 
 
 def _paragraphs_within(corpus: Corpus, start: int, end: int) -> np.ndarray:
@@ -110,8 +148,30 @@ def _paragraphs_within(corpus: Corpus, start: int, end: int) -> np.ndarray:
     return np.clip(corpus.paragraphs[first:last], start, end)
 
 
-def _dataset(generate: Callable[[], Iterator[Batch]], size: int, context: int) -> tf.data.Dataset:
-    signature = tuple(tf.TensorSpec((size, context), dtype) for dtype in (tf.int32, tf.int32, tf.float32))
+def _narrower_widths(lengths_R: np.ndarray, context: int) -> tuple[int, ...]:
+    """Widths below `context`, chosen one at a time: each is the one that spares the most padding."""
+    lengths, counts = np.unique(lengths_R, return_counts=True)
+
+    def cells(widths: list[int]) -> int:
+        return int(counts @ _fitting(sorted(widths), lengths))
+
+    widths = [context]
+    while len(widths) < _MOST_WIDTHS:
+        choices = [[*widths, width] for width in range(_WIDTH_STEP, context, _WIDTH_STEP)]
+        best = min(choices, key=cells, default=widths)
+        if cells(best) > (1 - _LEAST_SAVING) * cells(widths):
+            break
+        widths = best
+    return tuple(sorted(widths)[:-1])
+
+
+def _fitting(rising_widths: list[int], lengths: np.ndarray) -> np.ndarray:
+    """For each length, the first width that holds it."""
+    return np.array(rising_widths)[np.searchsorted(rising_widths, lengths)]
+
+
+def _dataset(generate: Callable[[], Iterator[Batch]], size: int) -> tf.data.Dataset:
+    signature = tuple(tf.TensorSpec((size, None), dtype) for dtype in (tf.int32, tf.int32, tf.float32))
     options = tf.data.Options()
     # A batch takes microseconds, and a prefetching thread that runs Python can outlive the interpreter.
     options.autotune.enabled = False

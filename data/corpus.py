@@ -143,7 +143,7 @@ class _Writer:
         self._count = 0
         # In running text GPT-2 reads a blank line as two line breaks, but at the end of a string as one rare
         # token. So the breaks are encoded one by one.
-        self._line_break = tokenizer.encode("\n")
+        self._line_break = tokenizer.encode_within("\n")
         # Where one token does for both, the next text's start is this one's end.
         end_id = tokenizer.end_id
         self._ending = [] if end_id is None or end_id == tokenizer.start_id else [end_id]
@@ -164,8 +164,8 @@ class _Writer:
     def _add_text(self, text: str) -> None:
         self._write([self._tokenizer.start_id])
         boundaries = [self._count]
-        for batch in self._batches(text):
-            encoded = self._tokenizer.encode_batch([piece.text for piece in batch])
+        for number, batch in enumerate(self._batches(text)):
+            encoded = self._encode([piece.text for piece in batch], open_text=number == 0)
             for piece, ids in zip(batch, encoded, strict=True):
                 self._write(ids)
                 if piece.line_breaks is not None:
@@ -174,6 +174,15 @@ class _Writer:
         self._write(self._ending)
         boundaries[-1] = self._count  # The ending belongs to the last paragraph.
         self._spans.write(np.array([boundaries[:-1], boundaries[1:]], _OFFSET).T.tobytes())
+
+    def _encode(self, pieces: list[str], open_text: bool) -> list[list[int]]:
+        """Where a vocabulary puts a space before a text, only the text's first piece may get one."""
+        if not self._tokenizer.opens_with_space:
+            return self._tokenizer.encode_batch(pieces)
+        encoded = [self._tokenizer.encode_within(piece) for piece in pieces]
+        if open_text:
+            encoded[0] = self._tokenizer.encode(pieces[0])
+        return encoded
 
     def _batches(self, text: str) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []

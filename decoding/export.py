@@ -1,4 +1,4 @@
-"""Write a model for use without this package: a SavedModel that generates, or a transformers checkpoint."""
+"""Write a model for use without this package: a SavedModel, a transformers checkpoint or a peft adapter."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,13 +14,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_model()
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument(
-        "--format", choices=("saved_model", "hf"), default="saved_model", help="default: %(default)s"
+        "--format", choices=("saved_model", "hf", "peft"), default="saved_model", help="default: %(default)s"
     )
     goal_flags.add_goals(parser)
     args = parser.parse_args(argv)
     goal_flags.check_goals(parser, args)
-    if args.format == "hf" and goal_flags.steers(args):
-        parser.error("a transformers checkpoint holds weights only, so it cannot steer")
+    if args.format != "saved_model" and goal_flags.steers(args):
+        parser.error("a transformers checkpoint or peft adapter holds weights only, so it cannot steer")
 
     out = Path(args.out).expanduser()
     check_new(out)
@@ -34,14 +34,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     from decoding.settings import Settings
     from decoding.steering.goal import bind
     from gpt_keras.formats.hugging_face import write_checkpoint
+    from gpt_keras.formats.peft import write_adapter
 
     steer = goal_flags.goals(args)
-    model = gpt_keras.load(args.model)
     try:
         with atomic_folder(out) as folder:
-            if args.format == "hf":
-                write_checkpoint(model, folder)
+            if args.format == "peft":
+                write_adapter(args.model, folder)
+            elif args.format == "hf":
+                write_checkpoint(gpt_keras.load(args.model), folder)
             else:
+                model = gpt_keras.load(args.model)
                 write_saved_model(model, bind(model, steer, Settings()), folder)
     except (OSError, SafetensorError, tf.errors.OpError) as error:
         cause = lack_of_room(error)

@@ -21,9 +21,13 @@ class Adapter(keras.Model):
 
     def __init__(self, origin: dict[str, str], made_on: str, format_version: int = FORMAT_VERSION) -> None:
         super().__init__(dtype="float32")
-        keras_file.check_version(keras_file.KINDS[type(self).__name__], format_version, FORMAT_VERSION)
+        self.check_version(format_version)
         self.origin, self.made_on = keras_file.Origin(**origin), made_on
         self.built = True
+
+    @classmethod
+    def check_version(cls, found: object) -> None:
+        keras_file.check_version(keras_file.KINDS[cls.__name__], found, FORMAT_VERSION)
 
     @classmethod
     def for_model(cls, model: Transformer, **options: Any) -> Self:

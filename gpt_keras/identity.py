@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from gpt_keras import lora
 from gpt_keras.formats.keras_file import Origin
 from gpt_keras.tokenizers import Tokenizer
 
@@ -22,7 +23,7 @@ def fingerprint(model: "Transformer") -> str:
     hashed = hashlib.sha256()
     for block in model.blocks:
         for dense in (block.attn.c_attn, block.mlp.c_proj):
-            hashed.update(np.asarray(dense.kernel.value[0], "<f4").tobytes())
+            hashed.update(np.asarray(dense.merged_kernel()[0], "<f4").tobytes())
             if dense.use_bias:
                 hashed.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
     return hashed.hexdigest()[:16]
@@ -48,11 +49,21 @@ def digest(model: "Transformer") -> str:
     described = repr((model.config, model.dtype_policy.name, vocabulary))
     hashed = hashlib.sha256(described.encode())
     for weight in model.weights:
-        bits = values(weight).view(np.uint32)
-        # Hashing every byte would take seconds, so a matrix is first summed, exactly, along its rows.
-        sums = bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits
-        hashed.update(sums.tobytes())
+        hashed.update(_summary(weight))
     return hashed.hexdigest()[:16]
+
+
+def frozen_digest(model: "Transformer") -> str:
+    """A hash of every weight but LoRA's. Stored updates hold it, so it must never change."""
+    factors = set(map(id, lora.factors(model)))
+    summaries = sorted(_summary(weight) for weight in model.weights if id(weight) not in factors)
+    return hashlib.sha256(b"".join(summaries)).hexdigest()[:16]
+
+
+def _summary(weight: keras.Variable) -> bytes:
+    """Hashing every byte would take seconds, so a matrix is first summed, exactly, along its rows."""
+    bits = values(weight).view(np.uint32)
+    return (bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits).tobytes()
 
 
 def values(weight: keras.Variable) -> np.ndarray:

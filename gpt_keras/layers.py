@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras import ops, randomness
+from gpt_keras import lora, ops, randomness
 from gpt_keras.attention import Past, attend, split_heads
 from gpt_keras.config import Config
 from gpt_keras.rotary import rotate
@@ -72,6 +72,7 @@ class Conv1D(keras.layers.Layer):
     def __init__(self, units: int, stddev: float = 0.02, use_bias: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units, self.stddev, self.use_bias = units, stddev, use_bias
+        self.lora_a = self.lora_b = None
 
     def build(self, input_shape: Shape) -> None:
         self.kernel = self.add_weight((self.units, input_shape[-1]), initializer(self.stddev), name="kernel")
@@ -79,7 +80,33 @@ class Conv1D(keras.layers.Layer):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         y = ops.project(x, self.kernel)
+        if self.update:
+            y += self.update.apply(x)
         return y + self.bias if self.use_bias else y
+
+    @property
+    def update(self) -> lora.Update | None:
+        return None if self.lora_a is None else lora.Update(self.lora_a, self.lora_b)
+
+    def add_update(self, rank: int, random: np.random.Generator) -> None:
+        """A starts as noise on the scale that peft uses, and B as zeros, so that the output is unchanged."""
+        inputs = self.kernel.shape[1]
+        noise_RI = random.uniform(-1, 1, (rank, inputs)) * inputs**-0.5
+        self._tracker.unlock()  # As in Keras's own LoRA: a built layer takes no more weights otherwise.
+        self.lora_a = self.add_weight(
+            (rank, inputs), lambda _, dtype: tf.cast(noise_RI, dtype), name="lora_a"
+        )
+        self.lora_b = self.add_weight((self.units, rank), "zeros", name="lora_b")
+        self._tracker.lock()
+
+    def merged_kernel(self) -> tf.Tensor:
+        return self.update.added_to(self.kernel) if self.update else self.kernel.value
+
+    def merge_update(self) -> None:
+        self.kernel.assign(self.merged_kernel())
+        for factor in self.update or ():
+            self._untrack_variable(factor)
+        self.lora_a = self.lora_b = None
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "units": self.units, "stddev": self.stddev, "use_bias": self.use_bias}

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras import identity, ops, randomness
+from gpt_keras import identity, lora, ops, randomness
 from gpt_keras.config import Config
 from gpt_keras.formats.keras_file import Origin, check_version
 from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader, store_tokenizer
@@ -16,6 +16,7 @@ from gpt_keras.layers import Block, EmbeddingLayer, Norm, Shape, initializer, in
 from gpt_keras.memory import Memory
 from gpt_keras.shapes import sizes
 from gpt_keras.tokenizers import Tokenizer
+from gpt_keras_common.checks import LORA_RANKS
 
 FORMAT_VERSION = 3
 
@@ -31,6 +32,8 @@ class Transformer(keras.Model):
         self.config = config
         self._carry(tokenizer)
         self._stddev = stddev
+        self.lora_rank: int | None = None
+        self.revision = 0  # Rises when it gains or loses variables, which outdates what was compiled for it.
         self.build()
         self.origin = identity.new_origin(self, tokenizer)
 
@@ -74,8 +77,7 @@ class Transformer(keras.Model):
         """Dropout acts in training, and is decided by `seed`, two int32, where one is given."""
         key = None
         if training:
-            pair = tf.cast(self.seeds.next() if seed is None else seed, tf.uint32)
-            key = randomness.fold_in(pair[0], pair[1])
+            key = randomness.key_from(self.seeds.next() if seed is None else seed)
         return self.forward(token_ids, padding_mask=padding_mask, dropout_key=key)[0]
 
     def forward(
@@ -181,6 +183,8 @@ class Transformer(keras.Model):
         # New tokens first take any rows that pad the vocabulary.
         config = replace(self.config, vocab_size=max(self.config.vocab_size, tokenizer.vocab_size))
         grown = Transformer(config, tokenizer, stddev=0, dtype=self.dtype_policy)
+        if self.lora_rank:
+            grown.enable_lora(self.lora_rank)
         new_tokens = range(self.tokenizer.vocab_size, tokenizer.vocab_size)
         old_pieces = {token: self.tokenizer.encode(tokenizer.decode([token])) for token in new_tokens}
         for old, new in zip(self.weights, grown.weights, strict=True):
@@ -190,6 +194,33 @@ class Transformer(keras.Model):
                 new.assign(old.numpy())
         grown.origin = self.origin
         return grown
+
+    def enable_lora(self, rank: int, seed: int = 0) -> None:
+        """Freeze every weight, and give each projection a low-rank update. Call it before `compile`."""
+        LORA_RANKS.check("rank", rank)
+        if self.lora_rank:
+            raise ValueError(f"LoRA is enabled already, with rank {self.lora_rank}; call merge_lora first")
+        self.trainable = True
+        for weight in self.weights:
+            weight.trainable = False
+        random = np.random.default_rng(seed)
+        for projection in lora.projections(self):
+            projection.add_update(int(rank), random)
+        self._set_lora_rank(int(rank))
+
+    def merge_lora(self) -> None:
+        """Add the updates, if any, into the kernels. That leaves an ordinary model, with no weight frozen."""
+        if not self.lora_rank:
+            return
+        for projection in lora.projections(self):
+            projection.merge_update()
+        self.trainable = True
+        self._set_lora_rank(None)
+
+    def _set_lora_rank(self, rank: int | None) -> None:
+        self.lora_rank = rank
+        self.revision += 1
+        self.train_function = self.test_function = self.predict_function = None
 
     def _carry(self, tokenizer: Tokenizer | None) -> None:
         """The model may have more tokens than its tokenizer: vocabularies are padded for speed."""
@@ -209,6 +240,7 @@ class Transformer(keras.Model):
             "format_version": FORMAT_VERSION,
             "config": asdict(self.config),
             "origin": asdict(self.origin),
+            "lora_rank": self.lora_rank,
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
@@ -219,11 +251,14 @@ class Transformer(keras.Model):
         options = dict(config)
         check_version("model", options.pop("format_version"), FORMAT_VERSION)
         origin = Origin(**options.pop("origin"))
-        trainable = options.pop("trainable")
+        trainable, lora_rank = options.pop("trainable"), options.pop("lora_rank", None)
         shape = Config(**options.pop("config"))  # Fields that an older version lacks default to GPT's.
         model = cls(shape, **options)
         model.origin = origin
-        model.trainable = trainable
+        if lora_rank:
+            model.enable_lora(lora_rank)
+        if not trainable:
+            model.trainable = False
         return model
 
     def save_assets(self, folder: str) -> None:

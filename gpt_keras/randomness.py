@@ -5,6 +5,12 @@ import tensorflow as tf
 _GOLDEN_RATIO = 0x9E3779B9  # An odd number that spreads neighbouring integers over all 32 bits.
 
 
+def key_from(seed_2: tf.Tensor) -> tf.Tensor:
+    """The key for a seed in Keras's form, two int32."""
+    pair = tf.cast(seed_2, tf.uint32)
+    return fold_in(pair[0], pair[1])
+
+
 def fold_in(key: tf.Tensor, number: tf.Tensor | int) -> tf.Tensor:
     """A new random key for each `number`; the two broadcast."""
     return _scramble(_scramble(key) + tf.cast(number, tf.uint32) * tf.constant(_GOLDEN_RATIO, tf.uint32))

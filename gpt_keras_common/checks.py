@@ -40,6 +40,9 @@ class Range:
         return f"{kind} from {self.low:,} to {self.high:,}"
 
 
+LORA_RANKS = Range(1, 1024, whole=True)
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(choices)}, got {value!r}")

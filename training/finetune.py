@@ -108,8 +108,10 @@ def _data_paths(data: Sequence[str], book_numbers: Sequence[int], resume: bool) 
 
 def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> None:
     """Train, showing progress, each validation and a story sample."""
+    from training.run.out_of_memory import trained_weights
+
     notice(
-        f"Training {run.model.count_params():,} weights on {run.rows.token_count:,} tokens into"
+        f"Training {trained_weights(run.model):,} weights on {run.rows.token_count:,} tokens into"
         f" {run.folder.path}; validating on {run.validation_rows.token_count:,} tokens from {_held_out(run)}."
     )
     with tqdm(desc="training", total=run.steps, initial=run.step, unit="step", dynamic_ncols=True) as bar:

@@ -16,6 +16,7 @@ from training.run.run_folder import RunFolder
 from training.run.run_settings import CHOICES, Settings
 
 _TOKENS_IN_A_BATCH = 1024
+_LONGEST_DEFAULT_ROW = 1024  # Attention's cost grows with the square, and newer models take 100,000 tokens.
 
 
 @command
@@ -29,7 +30,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--held_out", action="store_true", help="score only what fine-tuning would validate on"
     )
-    parser.add_argument("--context", type=int, help="tokens in a row (default: the model's limit)")
+    parser.add_argument(
+        "--context",
+        type=int,
+        help=f"tokens in a row (default: {_LONGEST_DEFAULT_ROW}, or the model's limit if lower)",
+    )
     parser.add_argument(
         "--layout", choices=CHOICES["layout"], default=Settings.layout, help="as in fine-tuning"
     )
@@ -54,11 +59,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     from training.run.scoring import Scorer, row_length
 
     model = gpt_keras.load(args.model, dtype="float32")
-    context = row_length(model, args.context, default=model.config.context)
+    context = row_length(model, args.context, default=_LONGEST_DEFAULT_ROW)
     corpus = open_corpus(args.data, model.tokenizer, reading_bar, recipe)
     spans = recipe.split(corpus).validation if args.held_out else [(0, len(corpus.tokens))]
     every_row = cut_rows(corpus, spans, context, args.layout)
     rows = every_row.thinned(args.max_tokens) if args.max_tokens else every_row
+    if args.layout == "paragraphs":
+        rows = rows.grouped_by_length()
     batch_size = max(1, _TOKENS_IN_A_BATCH // rows.context)
     batches = ordered_batches(rows, min(len(rows), batch_size))
     with explain_out_of_memory("lower --context"):

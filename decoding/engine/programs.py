@@ -73,6 +73,7 @@ def _bound(
 
 def _kept(model: Transformer, key: Hashable, build: Callable[[], Any]) -> Any:
     """The model's program under `key`. Past the limit, the one that was used longest ago is let go."""
+    key = (model.revision, key)
     with _lock:
         programs = _programs.setdefault(model, OrderedDict())
         if key not in programs:

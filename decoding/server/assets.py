@@ -82,7 +82,8 @@ def _kind_of(file: Path) -> str:
     if file.suffix.lower() in _BAG_SUFFIXES:
         return "bag_of_words"
     if file.suffix.lower() == ".keras":
-        return "discrim" if keras_file.class_in(file) == Head.__name__ else "control"
+        with keras_file.reading(file):
+            return "discrim" if keras_file.stored_class(file) == Head.__name__ else "control"
     raise ValueError(f"a bag's name ends in {', '.join(_BAG_SUFFIXES)}, and a head's or control's in .keras")
 
 

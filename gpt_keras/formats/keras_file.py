@@ -10,7 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_MEMBER_BYTES = 64 * 2**20  # For a configuration or a tokenizer.
-KINDS = {"Transformer": "language model", "Head": "discriminator head", "ValueShift": "control"}
+KINDS = {
+    "Transformer": "language model",
+    "Head": "discriminator head",
+    "ValueShift": "control",
+    "LoraUpdate": "LoRA update",
+}
 
 
 @dataclass(frozen=True)
@@ -68,17 +73,20 @@ def read_member(path: str | os.PathLike[str], name: str) -> bytes | None:
             return archive.read(name)
 
 
-def class_in(path: str | os.PathLike[str]) -> str | None:
+def stored_class(path: str | os.PathLike[str]) -> str | None:
     """The name of the class that a .keras file says it holds."""
-    with reading(path):
-        return json.loads(read_member(path, "config.json") or "{}").get("class_name")
+    return _stored_object(path).get("class_name")
+
+
+def _stored_object(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return json.loads(read_member(path, "config.json") or "{}")
 
 
 def read_config(path: str | os.PathLike[str], class_name: str) -> dict[str, Any]:
     """The configuration of a .keras file that must hold our `class_name`. Nothing in it is instantiated."""
-    stored = json.loads(read_member(path, "config.json") or "{}")
+    stored = _stored_object(path)
     if stored.get("registered_name") != f"gpt_keras>{class_name}":
-        found = KINDS.get(stored.get("class_name"), "foreign model")
+        found = KINDS.get(stored.get("class_name", ""), "foreign model")
         raise ValueError(f"it holds a {found}, not a gpt-keras {KINDS[class_name]}")
     return stored["config"]
 

@@ -56,3 +56,23 @@ def test_thinning_draws_from_all_through_the_text(make_corpus):
     thin = rows.thinned(76)
     assert len(thin) == 10
     assert np.histogram(thin.starts_R, bins=5, range=(0, rows.token_count))[0].tolist() == [2] * 5
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_paragraphs_of_like_length_share_narrow_batches_and_each_comes_once_an_epoch(make_corpus, size):
+    text = "".join(f"{'A star. ' * count}\n\n" for count in np.random.default_rng(0).geometric(0.2, 101))
+    plain = everything(make_corpus(text), "paragraphs", 128)
+    rows = plain.grouped_by_length()
+
+    def served(batches):
+        """Each row's real targets, and the size of all the batches with their padding."""
+        batches = list(batches.as_numpy_iterator())
+        pairs = [pair for _, targets, mask in batches for pair in zip(targets, mask, strict=True)]
+        return [row[real > 0].tolist() for row, real in pairs], sum(mask.size for *_, mask in batches)
+
+    every_row = sorted(served(ordered_batches(plain, 1))[0])
+    stream, cells = served(shuffled_batches(rows, size, 0).take(len(rows)))  # That is `size` epochs.
+    assert sorted(stream[: len(rows)]) == sorted(stream[-len(rows) :]) == every_row
+    assert cells < 0.5 * size * len(rows) * 128
+    assert served(shuffled_batches(rows, size, 0, first=40).take(2))[0] == stream[40 * size : 42 * size]
+    assert sorted(filter(None, served(ordered_batches(rows, size))[0])) == every_row

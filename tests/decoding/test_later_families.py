@@ -1,7 +1,6 @@
 """Decoding and steering on a model with rotary positions, grouped heads and an untied output."""
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from decoding import About, Classifier, Control, Topic, generate_samples

@@ -53,6 +53,6 @@ def test_refuses_pickled_arrays(folder):
 
 
 def test_refuses_a_later_version(folder):
-    (folder.path / STEP / "checkpoint.json").write_text('{"version": 2}')
-    with pytest.raises(ValueError, match="version 2"):
+    (folder.path / STEP / "checkpoint.json").write_text('{"version": 3}')
+    with pytest.raises(ValueError, match="version 3"):
         resume(folder)

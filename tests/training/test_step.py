@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 import gpt_keras
+from training.run.passes import Passes
 from training.run.run_settings import Settings
-from training.run.scoring import summed_loss
 from training.run.step import Stepper
 
 IDS = np.random.default_rng(0).integers(1, 20, (4, 9), dtype=np.int32)
@@ -73,7 +73,7 @@ def test_mixed_precision_learns_even_from_a_loss_scale_that_overflows(precision,
 @pytest.mark.xla
 def test_an_id_past_the_vocabulary_makes_the_compiled_loss_not_finite():
     model = new_model()
-    loss = tf.function(lambda *batch: summed_loss(model, *batch), jit_compile=True)
+    loss = tf.function(Passes(model).summed_loss)
     inputs, targets, mask = BATCH
     assert np.isfinite(loss(inputs, targets, mask))
     past = np.zeros_like(inputs)

@@ -5,11 +5,17 @@ from pathlib import Path
 from gpt_keras_common.folders import remove_folder
 
 MODEL = "model.keras"
+LORA = "lora.keras"  # In place of the model.
 OPTIMIZER = "optimizer.npz"
 MANIFEST = "checkpoint.json"
 STEP_PATTERN = "step-" + "[0-9]" * 9
 
-_FILES = (MODEL, OPTIMIZER, MANIFEST)
+_FILES = (MODEL, LORA, OPTIMIZER, MANIFEST)
+
+
+def weights_name(lora: int | None) -> str:
+    """The file that a run with this setting keeps its weights in."""
+    return LORA if lora else MODEL
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:

@@ -7,12 +7,10 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from gpt_keras import Transformer
 from gpt_keras_common.files import atomic_folder
 from gpt_keras_common.folders import read_manifest, write_manifest
 from training.run.checkpoint_files import (
     MANIFEST,
-    MODEL,
     OPTIMIZER,
     checkpoint_path,
     list_checkpoints,
@@ -20,8 +18,9 @@ from training.run.checkpoint_files import (
     step_of,
 )
 from training.run.history import Record
+from training.run.trainee import Trainee
 
-_VERSION = 1
+_VERSION = 2
 _KEPT = 2
 
 
@@ -44,14 +43,14 @@ class Checkpoint:
 
 def save_checkpoint(
     folder: Path,
-    model: Transformer,
+    trainee: Trainee,
     optimizer: list[keras.Variable],
     history: list[Record],
     corpus_checksum: int,
 ) -> None:
     """Add a checkpoint to `folder`, and only then delete the older ones."""
     with atomic_folder(checkpoint_path(folder, history[-1].step)) as partial:
-        model.save(partial / MODEL)
+        trainee.save(partial)
         np.savez(partial / OPTIMIZER, *optimizer)
         records = list(map(asdict, history))
         write_manifest(partial / MANIFEST, _VERSION, corpus_checksum=corpus_checksum, history=records)
@@ -64,7 +63,7 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     if not paths:
         return None
     latest = paths[-1]
-    manifest = read_manifest(latest / MANIFEST, _VERSION)
+    manifest = read_manifest(latest / MANIFEST, _VERSION, earlier=[1])
     try:
         history = [Record(**record) for record in manifest["history"]]
         every_step = list(range(step_of(latest) + 1))

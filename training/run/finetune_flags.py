@@ -9,7 +9,6 @@ from training.run.run_settings import (
     CHOICES,
     DEFAULT_CONTEXT,
     DEFAULT_MAX_EPOCHS,
-    DEFAULT_STEPS,
     TUNING_RATES,
     Settings,
 )
@@ -18,14 +17,15 @@ _RATES = ", ".join(f"{rate:g} for {name}" for name, rate in TUNING_RATES.items()
 _SETTINGS: dict[str, list[tuple[str, type, str]]] = {
     "model": [
         ("vocab_size", int, "pieces in the vocabulary that --from_scratch learns"),
-        ("dropout", float, "dropout rate"),
+        ("lora", int, "freeze the model, and train low-rank updates of this rank, such as 16"),
+        ("dropout", float, "dropout rate (default: the model's own)"),
         ("precision", str, "what to compute in; the weights stay float32"),
     ],
     "length and batches": [
         (
             "steps",
             int,
-            f"updates to make (default: {DEFAULT_STEPS}, or {DEFAULT_MAX_EPOCHS} epochs if fewer)",
+            f"updates to make (default: {Settings.default_steps}, or {DEFAULT_MAX_EPOCHS} epochs if fewer)",
         ),
         ("epochs", float, "passes over the data, in place of --steps"),
         ("batch_size", int, "rows in a pass, over all devices together"),
@@ -37,7 +37,7 @@ _SETTINGS: dict[str, list[tuple[str, type, str]]] = {
     "optimizer": [
         ("optimizer", str, "sgd has momentum"),
         ("schedule", str, "decay is lr -= lr / sqrt(t) at each validation, for going on from an stlr run"),
-        ("lr", float, f"the highest learning rate (default: {_RATES}; more with --from_scratch)"),
+        ("lr", float, f"the highest learning rate (default: {_RATES}; more with --lora or --from_scratch)"),
         ("cut_frac", float, "the share of the steps in which stlr and cosine climb"),
         ("ratio", float, "their highest rate over their lowest"),
         ("weight_decay", float, "adamw's decay of the weight matrices"),
@@ -78,7 +78,12 @@ def build_parser(description: str | None) -> Parser:
             default = getattr(Settings, name)
             help_text = text if default is None else f"{text} (default: {default})"
             groups[title].add_argument(
-                f"--{name}", type=kind, choices=CHOICES.get(name), default=unset, help=help_text
+                f"--{name}",
+                type=kind,
+                choices=CHOICES.get(name),
+                default=unset,
+                help=help_text,
+                metavar="RANK" if name == "lora" else None,
             )
     groups["model"].add_argument(
         "--from_scratch",

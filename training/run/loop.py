@@ -5,26 +5,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
-import keras
-
-import gpt_keras
 from data.batches import cut_rows, ordered_batches, shuffled_batches
-from data.books import Book, Progress, check_paths
-from data.corpus import is_corpus
-from data.corpus_cache import held_notices, open_corpus
-from data.vocabulary import train_vocabulary
-from gpt_keras_common.files import atomic_write
-from training.run.checkpoints import MODEL, Checkpoint, latest_checkpoint, save_checkpoint
+from data.books import Progress, check_paths
+from data.corpus_cache import open_corpus
+from training.run.checkpoints import latest_checkpoint, save_checkpoint
 from training.run.devices import choose_strategy, replica_sum, worker_index
 from training.run.history import Record, draw_curves, write_metrics
 from training.run.out_of_memory import check_memory
 from training.run.rates import learning_rate
 from training.run.run_folder import RunFolder
-from training.run.run_settings import DEFAULT_CONTEXT, SIZES, Settings
+from training.run.run_settings import DEFAULT_CONTEXT, Settings
 from training.run.scoring import Scorer, row_length
 from training.run.step import Stepper
+from training.run.trainee import open_trainee
 
 
 class Run:
@@ -55,7 +49,13 @@ class Run:
             )
 
         checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
-        self.model = _starting_model(settings, checkpoint, self._strategy, progress)
+        check_paths(settings.data)  # A wrong path fails here, before the slow load.
+        self._trainee = open_trainee(
+            settings, checkpoint.path if checkpoint else None, self._strategy, progress
+        )
+        self.model = self._trainee.model
+        if self._trainee.base and not resume:
+            folder.check_spares(self._trainee.base.name)
         context = row_length(self.model, settings.context, DEFAULT_CONTEXT)
         check_memory(self.model, settings.batch_size // replicas * context)
 
@@ -68,6 +68,9 @@ class Run:
         self.rows = cut_rows(corpus, self.split.training, context, settings.layout)
         held_out = cut_rows(corpus, self.split.validation, context, settings.layout)
         self.validation_rows = held_out.thinned(settings.validation_tokens)
+        if settings.layout == "paragraphs" and settings.group_by_length:
+            self.rows = self.rows.grouped_by_length()
+            self.validation_rows = self.validation_rows.grouped_by_length()
         self.steps = settings.total_steps(len(self.rows))
 
         self._scorer = Scorer(self.model)
@@ -141,35 +144,10 @@ class Run:
         if not finished:
             checksum = self.rows.corpus.checksum
             save_checkpoint(
-                self.folder.checkpoints, self.model, self._stepper.variables, self.history, checksum
+                self.folder.checkpoints, self._trainee, self._stepper.variables, self.history, checksum
             )
         write_metrics(self.history, self.folder.metrics)
         draw_curves({"": self.history}, self.folder.curves)
         if finished:
-            with atomic_write(self.folder.model) as temporary:
-                self.model.save(temporary)
+            self._trainee.save(self.folder.path)
             self.folder.clear_checkpoints()
-
-
-def _starting_model(
-    settings: Settings, checkpoint: Checkpoint | None, strategy: Any, progress: Progress
-) -> gpt_keras.Transformer:
-    check_paths(settings.data)  # A wrong path fails here, before the slow load.
-    if checkpoint or not settings.from_scratch:
-        source = checkpoint.path / MODEL if checkpoint else settings.model
-        with strategy.scope():
-            return gpt_keras.load(source, dtype=settings.precision, dropout=settings.dropout)
-    if any(map(is_corpus, settings.data)):
-        raise ValueError("from_scratch learns its vocabulary from raw text, not from a prepared corpus")
-    tokenizer = train_vocabulary(_books_without_notices(settings, progress), settings.vocab_size)
-    size: dict[str, Any] = SIZES[settings.from_scratch]
-    config = gpt_keras.Config(vocab_size=tokenizer.vocab_size, dropout=settings.dropout, **size)
-    keras.utils.set_random_seed(settings.seed)
-    with strategy.scope():
-        return gpt_keras.Transformer(config, tokenizer=tokenizer, dtype=settings.precision)
-
-
-def _books_without_notices(settings: Settings, progress: Progress) -> Iterator[Book]:
-    """The files are read again for the corpus, and what there is to say of them is said then."""
-    with held_notices():
-        yield from settings.recipe.books(settings.recipe.files(settings.data), progress)

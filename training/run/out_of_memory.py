@@ -1,5 +1,8 @@
 """Running out of memory: foreseen where it can be, and explained where it cannot."""
 
+import ctypes
+import math
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,20 +10,30 @@ import psutil
 import tensorflow as tf
 
 from gpt_keras import Transformer
+from gpt_keras.lora import projections
 
-_SAVED_PER_LAYER = 10  # activations kept for the backward pass, in widths a token; a low estimate
+
+def trained_weights(model: Transformer) -> int:
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
 
 def check_memory(model: Transformer, tokens: int) -> None:
     """Refuse a training pass that cannot fit. On a CPU the system would kill us without a word."""
     if tf.config.list_logical_devices("GPU"):
         return
-    config = model.config
-    per_token = config.vocab_size + config.layers * config.width * _SAVED_PER_LAYER
-    floats = 3 * model.count_params() + tokens * per_token  # Each weight has a gradient and a momentum.
+    # The backward pass needs each block's input and the output of each projection.
+    per_token = model.config.layers * model.config.width + sum(layer.units for layer in projections(model))
+    # Each weight that learns has a gradient and a momentum.
+    floats = model.count_params() + 2 * trained_weights(model) + tokens * per_token
     needed, installed = 4 * floats, psutil.virtual_memory().total
     if needed > installed:
         raise MemoryError(f"a batch needs over {needed / 1e9:,.0f} GB, and there are {installed / 1e9:.0f}")
+
+
+def return_freed_memory() -> None:
+    """Have glibc hand back what it holds for reuse. Other C libraries do so by themselves."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -15,7 +16,9 @@ from gpt_keras_common.folders import read_manifest, write_manifest
 from training.run import checkpoint_files
 from training.run.run_settings import Settings
 
-_VERSION = 2
+_VERSION = 3
+# What a run did if it was stored before there was a setting for it.
+_UNSTATED_SETTINGS = {"recipe_version": 1, "group_by_length": False, "default_steps": 120}
 _RUNS = Path("runs")
 _LOCK = ".lock"
 
@@ -39,8 +42,9 @@ class RunFolder:
 
     @property
     def model(self) -> Path:
-        """The result, which exists only once the run has finished."""
-        return self.path / "model.keras"
+        """The result of the run that is stored here, which exists only once that has finished."""
+        stored = self._stored_settings() or {}
+        return self.path / checkpoint_files.weights_name(stored.get("lora"))
 
     @property
     def checkpoints(self) -> Path:
@@ -66,8 +70,8 @@ class RunFolder:
         if not self._manifest.exists():
             raise FileNotFoundError(f"there is no run to resume in {self.path}")
         try:
-            stored = read_manifest(self._manifest, _VERSION, earlier=[1])["settings"]
-            return Settings(**{"recipe_version": 1} | stored)  # Version 1 had one recipe, and named none.
+            stored = read_manifest(self._manifest, _VERSION, earlier=[1, 2])["settings"]
+            return Settings(**_UNSTATED_SETTINGS | stored)
         except (KeyError, TypeError) as error:
             raise ValueError(f"{self._manifest} is damaged") from error
 
@@ -75,7 +79,7 @@ class RunFolder:
         """Raise unless a new run with these settings may write here."""
         if self._is_unused():
             return
-        if in_the_way := self._foreign_files():
+        if in_the_way := self._foreign_files(settings):
             raise FileExistsError(
                 f"{in_the_way[0]} is in the way, and no run in this folder wrote it: "
                 "move it, or choose another --out"
@@ -84,7 +88,12 @@ class RunFolder:
             raise FileExistsError(
                 f"{self.path} is not empty: choose another --out, or --resume or --overwrite it"
             )
-        if not settings.from_scratch and self._would_delete(Path(settings.model)):
+        if not settings.from_scratch:
+            self.check_spares(settings.model)
+
+    def check_spares(self, model: str) -> None:
+        """Raise if beginning a run here would delete this model."""
+        if self._would_delete(Path(model)):
             raise ValueError(
                 f"overwriting {self.path} would delete the model to start from; choose another --out"
             )
@@ -105,7 +114,7 @@ class RunFolder:
 
     def begin(self, settings: Settings) -> None:
         """Delete an earlier run's files, and no others, then record the settings."""
-        if self._holds_a_run():
+        if self._stored_settings():
             for file in self._results:
                 file.unlink(missing_ok=True)
             self.clear_checkpoints()
@@ -125,19 +134,25 @@ class RunFolder:
         leftovers = abandoned_partials(self.path, self._manifest.name)
         return all(path in leftovers or path.name == _LOCK for path in self.path.iterdir())
 
-    def _holds_a_run(self) -> bool:
-        """Whether its run.json is ours, of any version: other programs use that name too."""
+    def _stored_settings(self) -> dict[str, Any] | None:
+        """Those in its run.json, unchecked, if that is ours of any version: others use the name too."""
         try:
             stored = json.loads(self._manifest.read_bytes())
-            return "version" in stored and {"data", "model", "schedule"} <= stored["settings"].keys()
+            is_ours = "version" in stored and {"data", "model", "schedule"} <= stored["settings"].keys()
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return False
+            return None
+        return stored["settings"] if is_ours else None
 
-    def _foreign_files(self) -> list[Path]:
-        """What a new run would replace here, though no earlier run wrote it."""
-        if self._holds_a_run():
-            return checkpoint_files.obstacles(self.checkpoints)
-        found = [file for file in (self._manifest, *self._results) if file.exists() or file.is_symlink()]
+    def _foreign_files(self, settings: Settings) -> list[Path]:
+        """What a new run would replace here, or what would hide its result, though no run wrote it."""
+        names = (checkpoint_files.MODEL, checkpoint_files.weights_name(settings.lora))
+        needed = [self._manifest, *(self.path / name for name in names), self.metrics, self.curves]
+        found = [file for file in needed if file.exists() or file.is_symlink()]
+        if self._stored_settings():
+            earlier = (self._manifest, *self._results)
+            return [file for file in found if file not in earlier] + checkpoint_files.obstacles(
+                self.checkpoints
+            )
         found += self.checkpoints.glob(checkpoint_files.STEP_PATTERN)
         if self.checkpoints.is_file():
             found.append(self.checkpoints)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from data.flags import UNWRAP_MODES
 from data.recipe import Recipe
 from data.recipe_v1 import RecipeV1
-from gpt_keras_common.checks import Range, check_choice
+from gpt_keras_common.checks import LORA_RANKS, Range, check_choice
 from gpt_keras_common.commands import DEFAULT_MODEL
 
 # Peak learning rates by optimizer, for tuning a trained model and for training a new one.
 # In ten steps on openai-gpt, a third to a fifth of each tuning rate did worse,
 # and so did three or four times it.
 TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
+LORA_RATES = {"adamw": 1e-3, "sgd": 5e-2}
 SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
 
 SIZES = {
@@ -29,15 +30,16 @@ CHOICES = {
     "layout": ("packed", "paragraphs"),
     "precision": ("float32", "mixed_bfloat16", "mixed_float16"),
 }
-DEFAULT_STEPS = 120
 DEFAULT_MAX_EPOCHS = 3
 DEFAULT_CONTEXT = 128
 
 _RECIPES = {recipe.version: recipe for recipe in (RecipeV1, Recipe)}
 _RANGES = {
     "recipe_version": Range(min(_RECIPES), max(_RECIPES), whole=True),
+    "lora": LORA_RANKS,
     "vocab_size": Range(300, 1_000_000, whole=True),
     "steps": Range(1, 10**9, whole=True),
+    "default_steps": Range(1, whole=True),
     "batch_size": Range(1, 65_536, whole=True),
     "context": Range(1, whole=True),
     "accumulate": Range(1, 65_536, whole=True),
@@ -65,6 +67,7 @@ class Settings:
     model: str = DEFAULT_MODEL
     from_scratch: str | None = None
     vocab_size: int = 8000
+    lora: int | None = None
     schedule: str = "stlr"
     optimizer: str = "adamw"
     lr: float | None = None
@@ -72,13 +75,15 @@ class Settings:
     ratio: float = 32.0
     weight_decay: float = 0.01
     clip_norm: float = 1.0
-    dropout: float = 0.1
+    dropout: float | None = None
     steps: int | None = None
+    default_steps: int = 50  # No flag: a stored run keeps the length that it began with.
     epochs: float | None = None
     batch_size: int = 4
     context: int | None = None
     accumulate: int = 1
     layout: str = "packed"
+    group_by_length: bool = True  # No flag: a stored run that pads every paragraph in full goes on doing so.
     precision: str = "float32"
     validate_every: int = 40
     validation_tokens: int = 8192
@@ -94,6 +99,8 @@ class Settings:
                 allowed.check(name, value)
         if self.steps is not None and self.epochs is not None:
             raise ValueError("give steps or epochs, not both")
+        if self.lora and self.from_scratch:
+            raise ValueError("lora updates a trained model, so it cannot go with from_scratch")
 
     @property
     def recipe(self) -> Recipe:
@@ -101,7 +108,7 @@ class Settings:
 
     @property
     def peak_rate(self) -> float:
-        default_rates = SCRATCH_RATES if self.from_scratch else TUNING_RATES
+        default_rates = SCRATCH_RATES if self.from_scratch else LORA_RATES if self.lora else TUNING_RATES
         return self.lr or default_rates[self.optimizer]
 
     @property
@@ -114,4 +121,4 @@ class Settings:
             return self.steps
         if self.epochs:
             return math.ceil(self.epochs * rows / self.rows_per_step)
-        return min(DEFAULT_STEPS, math.ceil(DEFAULT_MAX_EPOCHS * rows / self.rows_per_step))
+        return min(self.default_steps, math.ceil(DEFAULT_MAX_EPOCHS * rows / self.rows_per_step))

@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from data.batches import Batch
-from gpt_keras import Transformer
+from gpt_keras import Transformer, randomness
+from training.run.out_of_memory import return_freed_memory
+from training.run.passes import Passes
 from training.run.run_settings import Settings
-from training.run.scoring import summed_loss
 
 _MOMENTUM = 0.9
 # With the usual 1e-8, Adam takes full steps on the faint gradients of tokens that no batch holds. Their
@@ -44,7 +45,7 @@ class Stepper:
                 _FIRST_LOSS_SCALE if self._scales_loss else 1.0, trainable=False
             )
         # XLA cannot compile the sum across workers, so the step is compiled on either side of it.
-        self._compiled_gradients = tf.function(self._gradients, jit_compile=True, autograph=False)
+        self._passes = Passes(model)
         self._compiled_norm = tf.function(tf.linalg.global_norm, jit_compile=True, autograph=False)
         self._compiled_apply = tf.function(self._apply, jit_compile=True, autograph=False)
         self._step = tf.function(lambda *args: strategy.run(self._replica_step, args), autograph=False)
@@ -65,6 +66,9 @@ class Stepper:
         batch_NABT = [tf.reshape(part, (*shape, -1, part.shape[-1])) for part in batch]
         results = self._step(batch_NABT, tf.constant(seeds_NA2), tf.constant(rate, tf.float32))
         loss, norm = map(float, self._strategy.experimental_local_results(results)[0])
+        if not self._settings.lora:
+            # The freed gradients are as large as the model, and the next step cannot reuse their room.
+            return_freed_memory()
 
         if math.isfinite(loss) and math.isfinite(norm):
             self._optimizer.iterations.assign(self._optimizer.iterations + 1)
@@ -82,7 +86,7 @@ class Stepper:
         replica = context.replica_id_in_sync_group
         # Dividing by the whole step's token count makes the sums below a mean, however padding falls.
         weight = self._loss_scale / tf.reduce_sum(batch_NABT[-1])
-        sums = self._compiled_gradients([part[replica] for part in batch_NABT], seeds_NA2[replica], weight)
+        sums = self._gradients([part[replica] for part in batch_NABT], seeds_NA2[replica], weight)
         if context.num_replicas_in_sync > 1:
             sums = context.all_reduce("SUM", sums)
         loss, *gradients = sums
@@ -104,9 +108,8 @@ class Stepper:
 
         def one_pass(index: Any) -> list[tf.Tensor]:
             inputs_BT, targets_BT, mask_BT = (part[index] for part in batch_ABT)
-            with tf.GradientTape() as tape:
-                loss = summed_loss(self._model, inputs_BT, targets_BT, mask_BT, seeds_A2[index]) * weight
-            return [loss, *map(tf.convert_to_tensor, tape.gradient(loss, variables))]
+            key = randomness.key_from(seeds_A2[index])
+            return self._passes.loss_and_gradients((inputs_BT, targets_BT, mask_BT), key, weight)
 
         if self._settings.accumulate == 1:
             return one_pass(0)
@@ -114,6 +117,7 @@ class Stepper:
             lambda index, _: index < self._settings.accumulate,
             lambda index, sums: (index + 1, [a + b for a, b in zip(sums, one_pass(index), strict=True)]),
             (0, [tf.zeros(()), *(tf.zeros(variable.shape) for variable in variables)]),
+            parallel_iterations=1,
         )
         return sums
 

@@ -1,0 +1,48 @@
+"""LoRA (Hu et al., arXiv 2106.09685): a frozen kernel W acts as W + (alpha / rank) B A. Only A and B learn.
+
+A is [rank, in] and B is [out, rank]. Every projection of every block has such an update. Queries, keys and
+values come from one projection, so they share one A; so do the two halves of a gated MLP.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import keras
+import tensorflow as tf
+
+if TYPE_CHECKING:
+    from gpt_keras.layers import Conv1D
+    from gpt_keras.model import Transformer
+
+# The same for every rank, so that one learning rate suits them all. Stored updates depend on it.
+ALPHA = 32
+
+
+class Update(NamedTuple):
+    a_RI: keras.Variable
+    b_OR: keras.Variable
+
+    @property
+    def scale(self) -> float:
+        return ALPHA / self.a_RI.shape[0]
+
+    def apply(self, x: tf.Tensor) -> tf.Tensor:
+        """What it adds to the projection of `x`. B A itself, as large as the kernel, is never formed."""
+        low = tf.matmul(x, self.a_RI, transpose_b=True) * self.scale
+        return tf.matmul(low, self.b_OR, transpose_b=True)
+
+    def added_to(self, kernel_OI: keras.Variable) -> tf.Tensor:
+        return kernel_OI.value + tf.matmul(self.b_OR.value * self.scale, self.a_RI.value)
+
+
+def projections(model: "Transformer") -> list["Conv1D"]:
+    """The layers that get an update, in the order in which updates are stored."""
+    return [
+        layer
+        for block in model.blocks
+        for layer in (block.attn.c_attn, block.attn.c_proj, block.mlp.c_fc, block.mlp.c_proj)
+    ]
+
+
+def factors(model: "Transformer") -> list[keras.Variable]:
+    """Each projection's A and B. A model without LoRA has none."""
+    return [factor for layer in projections(model) for factor in layer.update or ()]
