@@ -8,8 +8,9 @@ import sys
 
 import pytest
 
+import decoding
 import gpt_keras
-from decoding import About, Classifier, Control, Tone, Topic, generate_text
+from decoding import About, Tone, Topic, generate_text, stream_text
 from decoding.generate import _parser, main
 from decoding.terminal import display, goal_flags
 from gpt_keras.adapters import ValueShift
@@ -154,21 +155,20 @@ def test_a_writer_requires_bans_and_sets_the_decoder(run, tiny_model, monkeypatc
 
 
 def test_a_writer_brings_a_head_and_a_control(run, tiny_model, tiny_head_path, monkeypatch, tmp_path):
+    def goals_in_words(model, *story, steer, **options):
+        stream_text(model, *story, steer=steer, **options)  # It checks the goals, and compiles nothing.
+        words = [f"{type(goal).__name__} {getattr(goal, 'label', '')} {goal.weight}" for goal in steer]
+        return [", ".join(words) or "no goals"]
+
     monkeypatch.setenv("HOME", str(tmp_path))
     shutil.copy(tiny_head_path, tmp_path / "my head.keras")
-    control = ValueShift.for_model(tiny_model, depth=2, width=32, tokens=9)
-    control.shifts.assign(tiny_model.embedding.tokens.numpy()[1:3] * 5)
-    control.write(tmp_path / "mine.keras")
+    ValueShift.for_model(tiny_model, depth=2, width=32, tokens=9).write(tmp_path / "mine.keras")
     lines = ["/head ~/my head.keras", '/head "~/my head.keras":2 Positive', "/control ~/mine.keras:-1"]
     lines += ["The", "/head off", "/control off", "/retry"]
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(lines)))
-    out, err = run("--interactive", "--seed", 5, "--length", 8)
-    goals = [[Classifier(tiny_head_path, "positive", 2), Control(tmp_path / "mine.keras", -1)], []]
-    passages = [
-        generate_text(tiny_model, "The", steer=goal, seed=seed, length=8, whole_sentences=True)
-        for seed, goal in enumerate(goals, 5)
-    ]
-    assert out == display.printable("\n".join(passages)) + "\n"
+    monkeypatch.setattr(decoding, "stream_text", goals_in_words)
+    out, err = run("--interactive")
+    assert out.splitlines() == ["Classifier positive 2.0, Control  -1.0", "no goals"]
     assert re.findall("^error: (.{20})", err, re.M) == ["a head needs a class"]
 
 
