@@ -49,13 +49,29 @@ def convert(checkpoint: Path, work: Path) -> None:
 
 
 @contextmanager
-def server(work: Path, int8: bool, threads: int) -> Iterator[Callable[..., int]]:
+def listening(work: Path, int8: bool, threads: int) -> Iterator[str]:
+    """Gives the server's address, once it is ready."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} --threads {threads} --parallel {_MAX_ROWS} --kv-unified"
     flags += " --ctx-size 1024 --cache-ram 0 --log-disable --model"
-    session, address = requests.Session(), f"http://127.0.0.1:{port}"
-    session.trust_env = False  # No proxy.
+    session, address = _session(), f"http://127.0.0.1:{port}"
+    command = ["llama-server", *flags.split(), str(work / ("int8.gguf" if int8 else "float32.gguf"))]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with suppress(requests.ConnectionError):
+                    if session.get(f"{address}/health").ok:
+                        break
+                time.sleep(0.05)
+            yield address
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def server(work: Path, int8: bool, threads: int) -> Iterator[Callable[..., int]]:
+    session = _session()
 
     def complete(prompts: list[list[int]], length: int, options: dict[str, Any]) -> int:
         request: dict[str, Any] = {
@@ -69,14 +85,11 @@ def server(work: Path, int8: bool, threads: int) -> Iterator[Callable[..., int]]
         found = answer.json()
         return max(sample["tokens_predicted"] for sample in (found if isinstance(found, list) else [found]))
 
-    command = ["llama-server", *flags.split(), str(work / ("int8.gguf" if int8 else "float32.gguf"))]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with suppress(requests.ConnectionError):
-                    if session.get(f"{address}/health").ok:
-                        break
-                time.sleep(0.05)
-            yield complete
-        finally:
-            process.terminate()
+    with listening(work, int8, threads) as address:
+        yield complete
+
+
+def _session() -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False  # No proxy.
+    return session
