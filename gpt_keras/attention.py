@@ -18,7 +18,7 @@ class Past(NamedTuple):
     visible_BS: tf.Tensor
 
     def scores(self, q_BHTK: tf.Tensor) -> tf.Tensor:
-        return _scores(q_BHTK, self.mem_k, self.visible_BS[:, None, None])
+        return _scores(q_BHTK, self.mem_k, tf.expand_dims(tf.expand_dims(self.visible_BS, 1), 1))
 
     def values(self, weights_BHTS: tf.Tensor) -> tf.Tensor:
         return weights_BHTS @ self.mem_v

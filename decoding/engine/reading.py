@@ -16,6 +16,7 @@ from decoding.engine.method import Plan, Read
 from decoding.engine.programs import traced
 from decoding.engine.state import State, Text
 from gpt_keras import Memory, Transformer
+from gpt_keras.backends import active
 
 _MIN_SLOTS = 64
 _TOKENS_IN_A_PASS = 1024
@@ -82,7 +83,7 @@ def read_texts(
 def prefill(model: Transformer, ids_BT: tf.Tensor, sizes_B: tf.Tensor, slots: tf.Tensor | int) -> Text:
     """Read texts that are padded on the right. Each one's newest token is left for the next step to run."""
     steps, lengths_B = tf.shape(ids_BT)[1], sizes_B - 1
-    hidden_BTD, entries = model.forward(ids_BT)
+    hidden_BTD, entries = read_in_pieces(model, ids_BT)
     spare_slots = [[0, 0], [0, 0], [0, slots - steps], [0, 0]]
     mem_k, mem_v = tf.nest.map_structure(lambda x: tf.pad(x, spare_slots), entries.tensors)
     in_memory_BT = tf.sequence_mask(lengths_B, steps, tf.float32)
@@ -91,6 +92,28 @@ def prefill(model: Transformer, ids_BT: tf.Tensor, sizes_B: tf.Tensor, slots: tf
         memory=Memory(mem_k, mem_v, lengths_B),
         hidden_sum=tf.reduce_sum(hidden_BTD * in_memory_BT[..., None], 1),
         count=tf.zeros_like(sizes_B),
+    )
+
+
+def read_in_pieces(model: Transformer, ids_BT: tf.Tensor) -> tuple[tf.Tensor, Memory]:
+    """What `model.forward` gives. Read whole, a long text's attention would take the square of its length."""
+    config, forward = model.config, active.current().forward
+    if config.context <= _TOKENS_IN_A_PASS:
+        return forward(model, ids_BT, [])
+
+    def read_on(hidden_BTD: tf.Tensor, memory: Memory) -> tuple[tf.Tensor, Memory]:
+        done = tf.shape(hidden_BTD)[1]
+        more_BTD, new = forward(model, ids_BT[:, done : done + _TOKENS_IN_A_PASS], [memory])
+        mem_k, mem_v = tf.nest.map_structure(lambda *both: tf.concat(both, 2), memory.tensors, new.tensors)
+        return tf.concat([hidden_BTD, more_BTD], 1), Memory(mem_k, mem_v, memory.lengths + new.lengths)
+
+    rows = tf.shape(ids_BT)[0]
+    layers = (tf.TensorShape([None, config.memory_heads, None, config.key_width]),) * config.layers
+    return tf.while_loop(
+        lambda hidden_BTD, _: tf.shape(hidden_BTD)[1] < tf.shape(ids_BT)[1],
+        read_on,
+        (tf.zeros([rows, 0, config.width]), Memory.empty(config, rows, 0)),
+        (tf.TensorShape([None, None, config.width]), Memory(layers, layers, tf.TensorShape([None]))),
     )
 
 

@@ -10,6 +10,7 @@ from decoding.engine import filters
 from decoding.engine.row_settings import RowSettings
 from decoding.engine.state import Text
 from gpt_keras import Memory, Transformer
+from gpt_keras.backends import active
 
 
 class Pass(NamedTuple):
@@ -76,8 +77,7 @@ class View:
 
     def forward(self, inputs: tf.Tensor, memories: Sequence[Memory]) -> tuple[tf.Tensor, Memory]:
         """`model.forward`, with the adjustment's value shifts."""
-        shifts = None
+        shifts_BLD = None
         if self.adjustment is not None:
             shifts_BLD = tf.tile(self.adjustment.value_shifts, [len(memories), 1, 1])
-            shifts = [shift_BD[:, None] for shift_BD in tf.unstack(shifts_BLD, axis=1)]
-        return self.model.forward(inputs, memories, value_shifts=shifts)
+        return active.current().forward(self.model, inputs, memories, shifts_BLD)

@@ -21,6 +21,11 @@ class Backend:
         """`function` compiled for each shape or, given its `inputs`' specs, one graph for all shapes."""
         return tf.function(function, inputs, jit_compile=not inputs, autograph=False)
 
+    def forward(self, model: Any, inputs: tf.Tensor, memories: Any, shifts_BLD: tf.Tensor | None = None) -> Any:
+        """`model.forward` for decoding: the hidden states, and the new positions' memory."""
+        shifts = None if shifts_BLD is None else tf.split(shifts_BLD, model.config.layers, 1)
+        return model.forward(inputs, memories, value_shifts=shifts)
+
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
         if x_RI.shape[0] is None or tf.executing_eagerly():
             # Outside XLA: TensorFlow's own kernel is two to four times as fast with the weights on the left.
