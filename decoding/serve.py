@@ -46,7 +46,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.assets and not args.assets.is_dir():
         raise ValueError(f"--assets must be a folder, and {args.assets} is not one")
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
-        raise ImportError('the server needs FastAPI and uvicorn: pip install "gpt-keras[serve]"')
+        raise ImportError(
+            'the server needs FastAPI and uvicorn: in the project folder, pip install ".[serve]"'
+        )
     # NumPy's products here are small, and its idle threads would spin on the cores that TensorFlow needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from decoding.server.app import Status

@@ -44,7 +44,7 @@ class Asked:
 
 
 def read_request(given: Mapping[str, Any], is_chat: bool) -> Asked:
-    body = without_nulls(given)
+    body = _without_nulls(given)
     _refuse_unsupported(body)
     length_field = next((name for name in _LENGTHS if name in body), "max_tokens")
     length = _whole(body, length_field, 0, limits.MAX_TOKENS, _CHAT_LENGTH if is_chat else Settings.length)
@@ -71,7 +71,14 @@ def read_request(given: Mapping[str, Any], is_chat: bool) -> Asked:
     )
 
 
-def without_nulls(body: Mapping[str, Any]) -> dict[str, Any]:
+def over_preset(preset: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A request's fields, and those of its preset that it does not replace. The length has several names."""
+    body = _without_nulls(given)
+    replaced = _LENGTHS if body.keys() & _LENGTHS else ()
+    return {name: value for name, value in preset.items() if name not in replaced} | body
+
+
+def _without_nulls(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value is not None}
 
 

@@ -61,7 +61,7 @@ class Service:
         """What a request asks for. Its own fields replace those of its preset."""
         name = body.get("model") or self.name
         self.check_model_name(name)
-        return fields.read_request(self._presets.get(name, {}) | fields.without_nulls(body), is_chat)
+        return fields.read_request(fields.over_preset(self._presets.get(name, {}), body), is_chat)
 
     def prepare(self, asked: fields.Asked) -> Work:
         return Work(self.model, asked, [self._assets.goal(wish) for wish in asked.wishes], self._quantize)

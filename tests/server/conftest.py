@@ -11,6 +11,7 @@ from decoding.server.app import Status
 from decoding.server.guard import Access
 from decoding.server.listener import listening
 from decoding.server.presets import read_presets
+from tests.server.client import call
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
@@ -62,6 +63,12 @@ class Server:
         self._status = Status(None if held else service, "loading the model")
         self.url = self._exits.enter_context(listening(self._status, Access(**access), port))
         self.port = int(self.url.rpartition(":")[2])
+
+    def get(self, path, **options):
+        return call("GET", self.url + path, **options)
+
+    def post(self, path="/v1/completions", **options):
+        return call("POST", self.url + path, **options)
 
     def release(self):
         self._status.service = self._service
