@@ -34,7 +34,7 @@ class Manner(NamedTuple):
 
 
 SUBJECT = Manner(
-    scale=4.5,
+    scale=5.5,
     noise=0.2,
     cap=5.0,
     reach=7.0,
@@ -42,8 +42,8 @@ SUBJECT = Manner(
     lowering=0.5,
     lowering_used=0.35,
     rise_tokens=10,
-    enough=9.0,
-    remembered=0.99,
+    enough=10.0,
+    remembered=0.995,
     harping=1.5,
     cooling=0.1,
     prompt_bonus=1.5,
