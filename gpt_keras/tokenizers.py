@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import sentencepiece
 import tokenizers
@@ -23,9 +23,10 @@ _CUT = "\ud800"  # Half of a surrogate pair, which no valid text holds.
 _WORD_END = "</w>"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 # GPT-1 knows ASCII punctuation only, and would read all of these as unknown.
-_PLAIN_PUNCTUATION = str.maketrans(
+PLAIN_PUNCTUATION = (
     dict.fromkeys("‘’‚´", "'") | dict.fromkeys("“”„«»", '"') | dict.fromkeys("‐‑–—―", "-") | {"…": "..."}
 )
+_TO_PLAIN_PUNCTUATION = str.maketrans(PLAIN_PUNCTUATION)
 
 
 def _bytes_by_character() -> dict[str, int]:
@@ -37,11 +38,11 @@ def _bytes_by_character() -> dict[str, int]:
     return themselves | stand_ins
 
 
-_BYTE_OF = _bytes_by_character()
+BYTE_OF = _bytes_by_character()
 
 
 def plain_punctuation(text: str) -> str:
-    return text.translate(_PLAIN_PUNCTUATION)
+    return text.translate(_TO_PLAIN_PUNCTUATION)
 
 
 class Tokenizer(ABC):
@@ -239,7 +240,7 @@ class BPETokenizer(Tokenizer):
         if self.kind == "pieces":
             return _spell_piece(name)
         try:
-            return bytes(_BYTE_OF[character] for character in name)
+            return bytes(BYTE_OF[character] for character in name)
         except KeyError:  # A marker that was put straight into the vocabulary.
             return name.encode()
 
@@ -258,9 +259,13 @@ class BPETokenizer(Tokenizer):
         # Not the bytes that came, which may ask for padding, truncation or a start token.
         Path(folder, self.file_name).write_text(self._bpe.to_str(), encoding="utf-8")
 
+    def layout(self) -> dict[str, Any]:
+        """The contents of the tokenizer.json that `write` writes."""
+        return json.loads(self._bpe.to_str())
+
     def without_added_tokens_from(self, size: int) -> "BPETokenizer":
         """A copy that lacks the added tokens whose ids are `size` or more, and reads them as plain text."""
-        layout = json.loads(self._bpe.to_str())
+        layout = self.layout()
         dropped = {name for token, name in self._added.items() if token >= size}
         layout["added_tokens"] = [
             token for token in layout["added_tokens"] if token["content"] not in dropped
