@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from safetensors import SafetensorError
 
     import gpt_keras
-    from decoding.engine.saved_model import write_saved_model
+    from decoding.exports.saved_model import write_saved_model
     from decoding.settings import Settings
     from decoding.steering.goal import bind
     from gpt_keras.formats.hugging_face import write_checkpoint

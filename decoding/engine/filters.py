@@ -12,6 +12,7 @@ import tensorflow as tf
 from decoding.engine.row_settings import RowSettings
 from decoding.settings import MAX_NGRAM
 from gpt_keras import ops, randomness
+from gpt_keras.shapes import sizes
 
 
 def keep_top_k(logits_BV: tf.Tensor, k: Any) -> tf.Tensor:
@@ -36,7 +37,7 @@ def best_in_nucleus(logits_BV: tf.Tensor, scores_BV: tf.Tensor, p: Any) -> tf.Te
     Exact, and without a sort: a winner from outside rules out itself and every less likely token, so a
     few rounds are enough.
     """
-    probs_BV, rows = tf.nn.softmax(logits_BV), logits_BV.shape[0]
+    probs_BV, rows = tf.nn.softmax(logits_BV), sizes(logits_BV)[0]
 
     def attempt(again: tf.Tensor, floor_B: tf.Tensor, token_B: tf.Tensor) -> tuple[tf.Tensor, ...]:
         token_B = _argmax(tf.where(logits_BV > floor_B[:, None], scores_BV, -math.inf))
@@ -67,7 +68,7 @@ def repeats(tokens_BS: tf.Tensor, last_B: tf.Tensor, n: Any, vocab_size: int) ->
 @ops.fused
 def tokens_among(tokens_BS: tf.Tensor, chosen_BS: tf.Tensor, vocab_size: int) -> tf.Tensor:
     """Which tokens stand in any of each row's chosen slots: [B, V]."""
-    rows = tokens_BS.shape[0]
+    rows = sizes(tokens_BS)[0]
     index_BS = tokens_BS + vocab_size * tf.range(rows)[:, None]
     counts = tf.math.unsorted_segment_sum(tf.cast(chosen_BS, tf.int32), index_BS, rows * vocab_size)
     return tf.reshape(counts, [rows, vocab_size]) > 0

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from gpt_keras import Memory
+from gpt_keras.shapes import sizes
 
 
 class Text(NamedTuple):
@@ -18,8 +19,9 @@ class Text(NamedTuple):
     count: tf.Tensor  # How many tokens have been generated.
 
     @property
-    def slots(self) -> int:
-        return self.tokens.shape[1] - 1
+    def slots(self) -> Any:
+        """A number, or a tensor in an exported graph, which takes memories of any size."""
+        return sizes(self.tokens)[1] - 1
 
     def recent(self, n: int) -> tf.Tensor:
         """The `n` newest token ids, newest first. The start token fills in where the text is shorter."""
@@ -70,9 +72,9 @@ class State(NamedTuple):
         pairs = zip(self.memories, merged.memories, strict=True)
         return merged.with_memories([full._replace(lengths=mark.lengths) for full, mark in pairs])
 
-    def with_rows(self, rows: list[int], new: "State") -> "State":
+    def with_rows(self, rows: list[int] | tf.Tensor, new: "State") -> "State":
         """This state with the given rows replaced by those of `new`."""
-        index = [[row] for row in rows]
+        index = tf.reshape(rows, [-1, 1])
         return tf.nest.map_structure(
             lambda old, part: tf.tensor_scatter_nd_update(old, index, part), self, new
         )

@@ -13,6 +13,7 @@ from decoding.engine.row_settings import RowSettings
 from decoding.engine.state import MethodState, State, Text
 from decoding.engine.view import Adjustment, View
 from gpt_keras import Memory, Transformer, randomness
+from gpt_keras.shapes import sizes
 
 MAX_STEPS = 64
 # Gives a memory with the newest token's entry, in the rows that go on.
@@ -48,11 +49,11 @@ class Progress(NamedTuple):
 
 def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
     """Draw `steps_B` tokens a row, `MAX_STEPS` at most, or fewer for a row that draws the end token."""
-    rows = steps_B.shape[0]
+    rows = sizes(steps_B)[0]
     zeros_TB = tf.zeros([MAX_STEPS, rows])
     no_losses = (zeros_TB,) * sum(method.ranked_goals for method in plan.methods)
     nothing_drawn = Drawn(tf.cast(zeros_TB, tf.int32), zeros_TB, zeros_TB, no_losses)
-    start = Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(given.allowed.shape))
+    start = Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(sizes(given.allowed)))
 
     def one_step(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tuple[Any, Any, Progress]:
         view = look(model, plan, so_far.state, given, writing_B)
@@ -177,6 +178,6 @@ def _append(memory: Memory, entry: Memory, goes_on_B: tf.Tensor) -> Memory:
     So the slot depends on the token that was drawn. That tells XLA that every read of the memory is over,
     and it writes in place where it would otherwise copy.
     """
-    last_slot = memory.mem_k[0].shape[2] - 1
+    last_slot = sizes(memory.mem_k[0])[2] - 1
     written = memory._replace(lengths=tf.where(goes_on_B, memory.lengths, last_slot)).append(entry)
     return written._replace(lengths=memory.lengths + tf.cast(goes_on_B, tf.int32))

@@ -80,7 +80,7 @@ class Contrast(Method):
     def start(self, model: Transformer, inputs: ContrastInputs, text: Text, read: Read) -> MethodState:
         prefaces = [preface for given in inputs.descriptions for preface in (given.toward, given.away)]
         memories = tuple(read(*_after_preface(preface, text)).memory for preface in prefaces)
-        zeros_B = tf.zeros(text.count.shape)
+        zeros_B = tf.zeros_like(text.count, tf.float32)
         # When the window slides, the text is under way and needs no fresh start.
         notes = [
             Notes(

@@ -17,6 +17,12 @@ from gpt_keras import Transformer
 
 MAX_CHARACTERS = 200
 MAX_DESCRIPTIONS = 8
+ABOUT_FRAME = "The following text is about {}.\n\n"
+TONE_FRAME = "The following text is very {}.\n\n"
+NO_SUBJECT = "something"  # What a subject is set against.
+TRIMMED = '"“”. '  # From both ends of a description.
+# A blank line is spelled with other tokens at the end of a text, so a letter stands in for what follows.
+AFTER_FRAME = "A"
 _PREFACE_TOKENS = 48  # For a description in its frame. It is fixed, so a new description compiles nothing.
 _FRAME_TOKENS = 8  # Of those, the part that is kept for the frame.
 _RANKING_SCALE = 5.0  # It makes candidates differ about as much in their scores as in their fluency.
@@ -49,15 +55,15 @@ class Description(Goal):
         """The mean evidence of the text's tokens. The loss at a step is for the token before that step."""
         return -_RANKING_SCALE * statistics.fmean([*losses[1:], final_loss])
 
-    def _inputs(self, model: Transformer, preface_size: int) -> Described:
+    def _inputs(self, model: Transformer) -> Described:
         for given in filter(None, (self.text, self.instead_of)):
-            size, limit = len(model.tokenizer.encode(f" {given}")), max(0, preface_size - _FRAME_TOKENS)
+            size, limit = len(model.tokenizer.encode(f" {given}")), most_tokens(model)
             if size > limit:
                 raise ValueError(f"{given!r} is {size} tokens long; with this model the limit is {limit}")
         toward, away = self._poles()
         return Described(
-            toward=_preface(model, self._frame.format(toward), preface_size),
-            away=_preface(model, self._frame.format(away), preface_size),
+            toward=_preface(model, self._frame.format(toward)),
+            away=_preface(model, self._frame.format(away)),
             own_tokens=_tokens_of(model, own_forms(toward if self.weight >= 0 else away)),
             weight=tf.constant(self.weight),
             manner=Manner._make(tf.constant(value, tf.float32) for value in self._manner()),
@@ -67,15 +73,11 @@ class Description(Goal):
     def _bind_all(model: Transformer, goals: Sequence["Description"], settings: Settings) -> list[Binding]:
         if len(goals) > MAX_DESCRIPTIONS:
             raise ValueError(f"{len(goals)} descriptions are more than the limit of {MAX_DESCRIPTIONS}")
-        preface_size = min(_PREFACE_TOKENS, model.config.context // 2)
-        inputs = ContrastInputs(
-            descriptions=tuple(goal._inputs(model, preface_size) for goal in goals),
-            filler_tokens=_tokens_of(model, [*FUNCTION_WORDS, *string.punctuation, "'s", "\n"]),
-        )
+        inputs = ContrastInputs(tuple(goal._inputs(model) for goal in goals), filler_tokens(model))
         ranks = settings.best_of > 1
         if settings.strength == 0 and not ranks:
             return []
-        return [Binding(Contrast(len(goals), preface_size, ranks), inputs, ranked=goals if ranks else ())]
+        return [Binding(Contrast(len(goals), preface_size(model), ranks), inputs, goals if ranks else ())]
 
 
 class About(Description):
@@ -84,10 +86,10 @@ class About(Description):
     `instead_of` names a subject to move away from at the same time.
     """
 
-    _frame = "The following text is about {}.\n\n"
+    _frame = ABOUT_FRAME
 
     def _poles(self) -> tuple[str, str]:
-        return self.text, self.instead_of or "something"
+        return self.text, self.instead_of or NO_SUBJECT
 
     def _manner(self) -> Manner:
         return SUBJECT if self.weight >= 0 else AVOIDING
@@ -99,7 +101,7 @@ class Tone(Description):
     `instead_of` names that opposite. Common tones have one already.
     """
 
-    _frame = "The following text is very {}.\n\n"
+    _frame = TONE_FRAME
 
     def _poles(self) -> tuple[str, str]:
         away = tones.opposite(self.text) if self.instead_of is None else tones.spelled_out(self.instead_of)
@@ -109,11 +111,26 @@ class Tone(Description):
         return TONE
 
 
+def preface_size(model: Transformer) -> int:
+    """The tokens that a description has with its frame, at most."""
+    return min(_PREFACE_TOKENS, model.config.context // 2)
+
+
+def most_tokens(model: Transformer) -> int:
+    """The same without the frame."""
+    return max(0, preface_size(model) - _FRAME_TOKENS)
+
+
+def filler_tokens(model: Transformer) -> tf.Tensor:
+    """[V]: whether a token is a function word or a mark of punctuation."""
+    return _tokens_of(model, [*FUNCTION_WORDS, *string.punctuation, "'s", "\n"])
+
+
 def _tidied(text: str, what: str) -> str:
     """On one line, and without the quotes or full stop that may have been typed around it."""
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a string, got {text!r}")
-    words = " ".join(text.split()).strip('"“”. ')
+    words = " ".join(text.split()).strip(TRIMMED)
     if not any(map(str.isalnum, words)):
         raise ValueError(f'{what} needs words, such as "a storm at sea" or "ominous"; got {text[:30]!r}')
     if len(words) > MAX_CHARACTERS:
@@ -121,10 +138,10 @@ def _tidied(text: str, what: str) -> str:
     return words
 
 
-def _preface(model: Transformer, framed: str, size: int) -> Preface:
+def _preface(model: Transformer, framed: str) -> Preface:
     """Where tokens are so short that the frame does not fit, its first words are left out."""
-    # A blank line is spelled with other tokens at the end of a text, so a letter stands in for what follows.
-    ids = model.tokenizer.encode(framed + "A")[:-1][-size:]
+    size = preface_size(model)
+    ids = model.tokenizer.encode(framed + AFTER_FRAME)[:-1][-size:]
     return Preface(tf.constant(np.pad(ids, (0, size - len(ids))), tf.int32), tf.constant(len(ids)))
 
 

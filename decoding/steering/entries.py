@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from decoding.steering.bags import spellings
 from gpt_keras import Transformer, ops
+from gpt_keras.shapes import sizes
 
 # An entry's first piece is raised by minus its usual log-probability, so that a rare name gets the same
 # chance as a common word, and " the" of "the moon" next to nothing. Usual means after this word,
@@ -42,7 +43,7 @@ class Progress(NamedTuple):
 
     @classmethod
     def none(cls, entries: Entries) -> "Progress":
-        shape = entries.pieces.shape[:2]
+        shape = sizes(entries.pieces)[:2]
         return cls(
             tf.zeros(shape, tf.int32), tf.zeros(shape, tf.bool), tf.zeros(shape[:1]), tf.zeros(shape[:1])
         )
@@ -122,7 +123,7 @@ def offered(entries: Entries, progress: Progress, used_BV: tf.Tensor) -> tf.Tens
     offered only until it is written once, so this cannot feed a loop.
     """
     next_BN = _at(entries.pieces, progress.begun)
-    is_used_word_BN = (_sizes(entries) == 1) & tf.gather(used_BV, tf.maximum(next_BN, 0), batch_dims=1)
+    is_used_word_BN = (_lengths(entries) == 1) & tf.gather(used_BV, tf.maximum(next_BN, 0), batch_dims=1)
     offers_BN = tf.where(progress.written | is_used_word_BN, 0.0, _at(entries.offers, progress.begun))
     return _by_token(offers_BN, next_BN, used_BV.shape[1])
 
@@ -148,7 +149,7 @@ def finishing(entries: Entries, progress: Progress, logits_BV: tf.Tensor) -> tf.
 @ops.fused
 def ending(entries: Entries, progress: Progress, vocab_size: int) -> tf.Tensor:
     """[B, V]: 1 for each token that would end an entry."""
-    is_last_BN = tf.cast(progress.begun + 1 == _sizes(entries), tf.float32)
+    is_last_BN = tf.cast(progress.begun + 1 == _lengths(entries), tf.float32)
     return _by_token(is_last_BN, _at(entries.pieces, progress.begun), vocab_size)
 
 
@@ -159,7 +160,7 @@ def advanced(
     goes_on_BN = _at(entries.pieces, progress.begun) == token_B[:, None]
     begins_BN = entries.pieces[:, :, 0] == token_B[:, None]
     begun_BN = tf.where(goes_on_BN, progress.begun + 1, tf.cast(begins_BN, tf.int32))
-    whole_BN = (begun_BN > 0) & (begun_BN == _sizes(entries))
+    whole_BN = (begun_BN > 0) & (begun_BN == _lengths(entries))
     ended_B = tf.reduce_any(whole_BN, -1)
 
     continued_B = tf.reduce_any(goes_on_BN & (progress.begun > 0), -1)
@@ -173,7 +174,7 @@ def advanced(
     return progress, ended_B
 
 
-def _sizes(entries: Entries) -> tf.Tensor:
+def _lengths(entries: Entries) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(entries.pieces != _NO_PIECE, tf.int32), -1)
 
 
@@ -185,7 +186,7 @@ def _at(table_BNM: tf.Tensor, place_BN: tf.Tensor) -> tf.Tensor:
 
 def _by_token(values_BN: tf.Tensor, tokens_BN: tf.Tensor, vocab_size: int) -> tf.Tensor:
     """[B, V]: the largest of the values that belong to each token, or 0."""
-    rows = tokens_BN.shape[0]
+    rows = sizes(tokens_BN)[0]
     index_BN = tf.maximum(tokens_BN, 0) + vocab_size * tf.range(rows)[:, None]
     largest = tf.math.unsorted_segment_max(values_BN, index_BN, rows * vocab_size)
     return tf.nn.relu(tf.reshape(largest, [rows, vocab_size]))

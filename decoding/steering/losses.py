@@ -46,7 +46,7 @@ class Loss:
 
     def __call__(self, step: Step, inputs: "LossInputs") -> tf.Tensor:
         loss_B = self.function(step, *inputs.tensors)
-        if loss_B.shape != step.hidden.shape[:1]:
+        if not loss_B.shape.is_compatible_with(step.hidden.shape[:1]):
             raise ValueError(f"an attribute's loss must give one value a row, got the shape {loss_B.shape}")
         return loss_B
 

@@ -6,8 +6,8 @@ import re
 _FUNCTION_WORDS = """a about an and are as at be but by for from full his her in is it its my not of on or our
 over that the their this to under very was were with without"""
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
-_ENDINGS = ("ing", "ies", "es", "ed", "s", "e", "y")
-_SHORTEST_STEM = 3
+ENDINGS = ("ing", "ies", "es", "ed", "s", "e", "y")
+SHORTEST_STEM = 3
 
 
 def words_in(text: str) -> list[str]:
@@ -17,9 +17,9 @@ def words_in(text: str) -> list[str]:
 
 def stem(word: str) -> str:
     """A lower-case word without its English ending, so that "cooks", "cooked" and "cooking" are alike."""
-    for ending in _ENDINGS:
+    for ending in ENDINGS:
         shorter = word.removesuffix(ending)
-        if shorter != word and len(shorter) >= _SHORTEST_STEM and not word.endswith("ss"):
+        if shorter != word and len(shorter) >= SHORTEST_STEM and not word.endswith("ss"):
             return shorter
     return word
 
@@ -30,7 +30,7 @@ def own_stems(description: str) -> set[str]:
 
 def own_forms(description: str) -> set[str]:
     """Each of the description's own words with every ending. Some of these are not English."""
-    return {base + ending for base in own_stems(description) for ending in ("", *_ENDINGS)}
+    return {base + ending for base in own_stems(description) for ending in ("", *ENDINGS)}
 
 
 def without_own_words(text: str, description: str) -> str:

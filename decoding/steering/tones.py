@@ -62,14 +62,19 @@ _PAIRS = (
 _POLES = {
     name: (words, opposite_words)
     for pair in _PAIRS
-    for (names, words), (_, opposite_words) in (pair, pair[::-1])
-    for name in names.split()
+    for (side, words), (_, opposite_words) in (pair, pair[::-1])
+    for name in side.split()
 }
 
 
 def common() -> list[str]:
     """One name for each tone that has an opposite here."""
-    return [names.split()[0] for pair in _PAIRS for names, _ in pair]
+    return [side.split()[0] for pair in _PAIRS for side, _ in pair]
+
+
+def names() -> list[str]:
+    """Every name that is spelled out here."""
+    return list(_POLES)
 
 
 def tone_name(tone: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpt_keras
-from decoding import Classifier, Control, Topic, generate_samples
+from decoding import About, Classifier, Control, Topic, generate_samples
 from decoding.export import main
 from gpt_keras.adapters import ValueShift
 
@@ -17,6 +17,8 @@ import tensorflow as tf, tokenizers
 served = tf.saved_model.load("served")
 ids = tokenizers.Tokenizer.from_file("served/tokenizer.json").encode("The potato").ids
 print([served.generate(ids, **call)["token_ids"].numpy().tolist() for call in json.loads(sys.argv[1])])
+result = served.signatures["generate_text"](prompts=["The potato", "A galaxy, ", ""], about="the war", seed=3)
+print(json.dumps([text.decode() for text in result["texts"].numpy()]))
 try:
     served.generate(ids, seed=0, top_p=1.5)
 except tf.errors.InvalidArgumentError as error:
@@ -41,11 +43,13 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(tiny
         {"seed": 1, "strength": 0.0},
     ]
     printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
-    served, refused = printed.decode().splitlines()
+    served, texts, refused = printed.decode().splitlines()
     steer = [Topic("space"), Classifier(head, 1, 0.5), Control(tmp_path / "c.keras")]
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
     assert ours[0] != ours[2] and len(ours[1]) > model.config.context
+    ours = generate_samples(model, ["The potato", "A galaxy, ", ""], steer=[*steer, About("the war")], seed=3)
+    assert json.loads(texts) == [sample.text for sample in ours]
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])

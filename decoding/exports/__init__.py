@@ -1,0 +1,1 @@
+"""Programs that generate without this package."""

@@ -1,0 +1,37 @@
+"""Two changes to a written SavedModel, for which `tf.saved_model.save` has no options.
+
+Both concern `tf.saved_model.load` only. What TensorFlow Serving runs stays as it is.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
+
+
+def amend(folder: Path, methods: Mapping[str, str]) -> None:
+    """`methods` names, for each signature, the saved module's function that it was made from."""
+    path = folder / "saved_model.pb"
+    saved = SavedModel.FromString(path.read_bytes())
+    [graph] = saved.meta_graphs
+    _keep_defaults(graph.object_graph_def.nodes, methods)
+    _forget_custom_gradients(graph.graph_def.library.function)
+    path.write_bytes(saved.SerializeToString(deterministic=True))
+    write_fingerprint(str(folder))
+
+
+def _keep_defaults(objects: Any, methods: Mapping[str, str]) -> None:
+    """In Python, a signature is a wrapper that needs every input. The function itself takes its place."""
+    attributes = {child.local_name: child.node_id for child in objects[0].children}
+    for signature in objects[attributes["signatures"]].children:
+        signature.node_id = attributes[methods[signature.local_name]]
+
+
+def _forget_custom_gradients(functions: Any) -> None:
+    """Loading would warn that they are missing, though the graph holds every gradient that it needs."""
+    for function in functions:
+        for node in function.node_def:
+            if node.op == "IdentityN":
+                node.attr.pop("_gradient_op_type", None)
