@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from decoding.api import generate_samples, generate_text, stream_text
     from decoding.samples import Sample
+    from decoding.scoring import Score, score_texts
     from decoding.steering.attribute import Attribute
     from decoding.steering.classifier import Classifier
     from decoding.steering.control import Control
@@ -19,11 +20,13 @@ __all__ = [
     "Classifier",
     "Control",
     "Sample",
+    "Score",
     "Step",
     "Tone",
     "Topic",
     "generate_samples",
     "generate_text",
+    "score_texts",
     "stream_text",
 ]
 _MODULE_OF = {
@@ -32,11 +35,13 @@ _MODULE_OF = {
     "Classifier": "steering.classifier",
     "Control": "steering.control",
     "Sample": "samples",
+    "Score": "scoring",
     "Step": "steering.losses",
     "Tone": "steering.descriptions",
     "Topic": "steering.topic",
     "generate_samples": "api",
     "generate_text": "api",
+    "score_texts": "scoring",
     "stream_text": "api",
 }
 

@@ -10,6 +10,8 @@ from gpt_keras.layers import MLP, Attention, Block, Conv1D, EmbeddingLayer, Norm
 from gpt_keras.memory import Memory
 from gpt_keras.model import Transformer
 from gpt_keras.schedules import STLR
+from gpt_keras.strings.layer import TokenizerLayer
+from gpt_keras.strings.objective import NextTokenLoss, Perplexity
 
 __all__ = [
     "MLP",
@@ -20,7 +22,10 @@ __all__ = [
     "Conv1D",
     "EmbeddingLayer",
     "Memory",
+    "NextTokenLoss",
     "Norm",
+    "Perplexity",
+    "TokenizerLayer",
     "Transformer",
     "load",
 ]

@@ -15,6 +15,9 @@ from gpt_keras.formats.tokenizer_files import find_tokenizer, folder_reader, sto
 from gpt_keras.layers import Block, EmbeddingLayer, Norm, Shape, initializer, input_error, register
 from gpt_keras.memory import Memory
 from gpt_keras.shapes import sizes
+from gpt_keras.strings import registry
+from gpt_keras.strings.batches import ids_and_mask
+from gpt_keras.strings.fitting import FitsText
 from gpt_keras.tokenizers import Tokenizer
 from gpt_keras_common.checks import LORA_RANKS
 
@@ -22,7 +25,7 @@ FORMAT_VERSION = 3
 
 
 @register
-class Transformer(keras.Model):
+class Transformer(FitsText):
     """GPT-1, GPT-2, Llama or Qwen, as `config` says. It is built on construction."""
 
     def __init__(
@@ -58,12 +61,16 @@ class Transformer(keras.Model):
 
     def call(
         self,
-        token_ids: tf.Tensor,
+        token_ids: Any,
         padding_mask: tf.Tensor | None = None,
         training: bool = False,
         return_hidden: bool = False,
     ) -> tf.Tensor:
-        """Logits [batch, length, vocabulary], or the final hidden states. `padding_mask` is 0 at padding."""
+        """Logits [batch, length, vocabulary], or the final hidden states. `padding_mask` is 0 at padding.
+
+        The ids and the mask may also come together: as a pair, or as the dict that the tokenizer gives.
+        """
+        token_ids, padding_mask = ids_and_mask(token_ids, padding_mask)
         hidden_BTD = self.hidden_states(token_ids, padding_mask, training)
         return hidden_BTD if return_hidden else self.logits(hidden_BTD)
 
@@ -167,6 +174,7 @@ class Transformer(keras.Model):
         self, token_ids: Any, padding_mask: Any = None, training: bool = False, return_hidden: bool = False
     ) -> keras.KerasTensor:
         size = self.config.width if return_hidden else self.config.vocab_size
+        token_ids, _ = ids_and_mask(token_ids, padding_mask)
         return keras.KerasTensor((*token_ids.shape, size), "float32")
 
     @property
@@ -241,6 +249,7 @@ class Transformer(keras.Model):
             "config": asdict(self.config),
             "origin": asdict(self.origin),
             "lora_rank": self.lora_rank,
+            "tokenizer_key": registry.key_of(self._tokenizer),
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
@@ -252,6 +261,7 @@ class Transformer(keras.Model):
         check_version("model", options.pop("format_version"), FORMAT_VERSION)
         origin = Origin(**options.pop("origin"))
         trainable, lora_rank = options.pop("trainable"), options.pop("lora_rank", None)
+        options.setdefault("tokenizer", registry.find(options.pop("tokenizer_key", None)))
         shape = Config(**options.pop("config"))  # Fields that an older version lacks default to GPT's.
         model = cls(shape, **options)
         model.origin = origin

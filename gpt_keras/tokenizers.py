@@ -147,6 +147,12 @@ class Tokenizer(ABC):
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.encode(text) for text in texts]
 
+    def __call__(self, texts: Any, *, max_length: int | None = None, add_end: bool = False) -> dict[str, Any]:
+        """A model's input for strings, in `dataset.map` or a Keras model. See `TokenizerLayer`."""
+        from gpt_keras.strings.layer import tokenize  # That module needs this one.
+
+        return tokenize(self, texts, max_length, add_end)
+
     def decode(self, ids: Iterable[int]) -> str:
         stream = TextStream(self)
         text = "".join(stream.push(int(token)) for token in ids) + stream.close()

@@ -36,7 +36,7 @@ def graph_tokenizer(tokenizer: Tokenizer) -> "GraphTokenizer":
 
 
 class GraphTokenizer:
-    """Gives the ids and texts that `tokenizer` gives. XLA has no strings, so call it outside compiled code."""
+    """Gives `tokenizer`'s ids and texts. XLA has no strings, so call it outside compiled code."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         try:

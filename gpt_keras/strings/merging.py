@@ -13,6 +13,7 @@ from gpt_keras.strings.utf8 import Units
 from gpt_keras.tokenizers import BYTE_OF
 
 _NEVER = np.iinfo(np.int32).max  # The rank of a pair that has no merge.
+_BYTE_NAMES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 class BytePairs:
@@ -44,38 +45,45 @@ class BytePairs:
         # Words fall into parts that no merge can join. Even a text that is one long word takes few rounds.
         junctions_N = pair_keys(utf8.before(symbols.values, MISSING), symbols.values)
         opens_N = symbols.are_first() | (self._junctions.look_up(junctions_N) == MISSING)
-        any_length = tf.TensorShape([None])
-        tokens, _ = tf.while_loop(
-            lambda _, changed: changed,
-            lambda parts, _: self._merge_once(parts),
-            (Units(symbols.values, utf8.run_numbers(opens_N)), tf.constant(True)),
-            (Units(any_length, any_length), tf.TensorShape([])),
-        )
+        tokens = self._merge_fully(Units(symbols.values, utf8.run_numbers(opens_N)))
         rows_by_part = tf.gather(words.rows, symbols.where(opens_N).owners)
         return Units(tokens.values, tf.gather(rows_by_part, tokens.owners))
 
-    def _merge_once(self, parts: Units) -> tuple[Units, tf.Tensor]:
-        """Merge the pair of lowest rank in each part. Also tells whether there was any."""
+    def _merge_fully(self, parts: Units) -> Units:
+        """A part that is finished is put aside, so that one slow part does not hold up the rest."""
+        any_length = Units(tf.TensorShape([None]), tf.TensorShape([None]))
+        _, finished = tf.while_loop(
+            lambda parts, _: tf.size(parts.values) > 0,
+            self._merge_once,
+            (parts, Units(tf.zeros([0], tf.int32), tf.zeros([0], tf.int32))),
+            (any_length, any_length),
+        )
+        order_N = tf.argsort(finished.owners, stable=True)
+        return Units(tf.gather(finished.values, order_N), tf.gather(finished.owners, order_N))
+
+    def _merge_once(self, parts: Units, finished: Units) -> tuple[Units, Units]:
+        """Merge the pair of lowest rank in each part. The parts that have none join those `finished`."""
         count, no_merge = tf.size(parts.values), len(self._ranks) - 1
-
-        def least_in_part(values_N: tf.Tensor) -> tf.Tensor:
-            return tf.gather(tf.math.unsorted_segment_min(values_N, parts.owners, count), parts.owners)
-
+        numbers_N, places_N = utf8.run_numbers(parts.are_first()), tf.range(count)
         pairs_N = pair_keys(parts.values, utf8.after(parts.values, MISSING))
         merges_N = tf.where(parts.are_last(), no_merge, self._merges.look_up(pairs_N, default=no_merge))
-        ranks_N, places_N = tf.gather(self._ranks, merges_N), tf.range(count)
-        is_best_N = (ranks_N == least_in_part(ranks_N)) & (ranks_N != _NEVER)
-        is_leftmost_N = places_N == least_in_part(tf.where(is_best_N, places_N, count))
+        ranks_N = tf.gather(self._ranks, merges_N)
+        lowest_N = utf8.least_in_group(ranks_N, numbers_N)
+        is_finished_N = lowest_N == _NEVER
+        is_best_N = (ranks_N == lowest_N) & ~is_finished_N
+
+        best_places_N = tf.where(is_best_N, places_N, count)
+        is_leftmost_N = places_N == utf8.least_in_group(best_places_N, numbers_N)
         # In "aaaaa" the best pairs overlap, and every second one merges.
         runs_N = utf8.run_numbers(~(is_best_N & utf8.before(is_best_N, False)))
-        run_starts_N = tf.gather(
-            tf.math.unsorted_segment_min(tf.where(is_best_N, places_N, count), runs_N, count), runs_N
-        )
-        is_free_N = is_best_N & ((places_N - run_starts_N) % 2 == 0)
-
+        is_free_N = is_best_N & ((places_N - utf8.least_in_group(best_places_N, runs_N)) % 2 == 0)
         merging_N = tf.where(tf.gather(self._in_bulk, merges_N), is_free_N, is_leftmost_N)
+
         merged = parts._replace(values=tf.where(merging_N, tf.gather(self._results, merges_N), parts.values))
-        return merged.where(~utf8.before(merging_N, False)), tf.reduce_any(merging_N)
+        finished = tf.nest.map_structure(
+            lambda *both: tf.concat(both, 0), finished, parts.where(is_finished_N)
+        )
+        return merged.where(~is_finished_N & ~utf8.before(merging_N, False)), finished
 
 
 class _Alphabet:
@@ -108,9 +116,6 @@ class _Alphabet:
         in_bytes_N4 = tf.gather([MISSING, *self.stand_ins], utf8.bytes_of(units.values) + 1)
         alone_N4 = tf.pad(ids_N[:, None], [[0, 0], [0, 3]], constant_values=MISSING)
         return utf8.flattened(tf.where(ids_N[:, None] == MISSING, in_bytes_N4, alone_N4), units.owners)
-
-
-_BYTE_NAMES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def _check(model: dict[str, Any], by_byte: bool) -> None:

@@ -95,8 +95,7 @@ class _NFC:
         wholes_N = self._wholes.look_up(pair_keys(tf.gather(points.values, starters_N), points.values))
         can_join_N = is_unblocked_N & ~is_first_N & (wholes_N != MISSING)
 
-        candidates_N = tf.where(can_join_N, tf.range(count), count)
-        earliest_N = tf.gather(tf.math.unsorted_segment_min(candidates_N, starters_N, count), starters_N)
+        earliest_N = utf8.least_in_group(tf.where(can_join_N, tf.range(count), count), starters_N)
         # A starter that is about to join the one before it takes nothing in this round.
         joins_N = (earliest_N == tf.range(count)) & ~tf.gather(can_join_N, starters_N)
         joined = Units(wholes_N, starters_N).where(joins_N)

@@ -1,4 +1,4 @@
-"""Cutting texts into the words that merges stay within: added tokens, and a tokenizer.json's pre-tokenizers."""
+"""Cutting texts into the words that merges stay within: at added tokens, and by pre-tokenizers."""
 
 import functools
 import re

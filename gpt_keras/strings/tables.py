@@ -1,4 +1,4 @@
-"""Lookup tables that are only constants, so that any graph can hold them and nothing has to be initialised."""
+"""Lookup tables that are only constants, so that any graph can hold them without initialising them."""
 
 from collections.abc import Mapping
 

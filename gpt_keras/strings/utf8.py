@@ -45,6 +45,11 @@ def run_numbers(opens_N: tf.Tensor) -> tf.Tensor:
     return tf.cumsum(tf.cast(opens_N, tf.int32)) - 1
 
 
+def least_in_group(values_N: tf.Tensor, groups_N: tf.Tensor) -> tf.Tensor:
+    """For each item, the least value in its group. Groups have numbers below N."""
+    return tf.gather(tf.math.unsorted_segment_min(values_N, groups_N, tf.size(values_N)), groups_N)
+
+
 def owners_of(lengths_N: tf.Tensor) -> tf.Tensor:
     """0, 1, 2 and so on, each as many times as its length says."""
     return tf.searchsorted(tf.cumsum(lengths_N), tf.range(tf.reduce_sum(lengths_N)), side="right")
