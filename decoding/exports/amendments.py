@@ -27,6 +27,8 @@ def _keep_defaults(objects: Any, methods: Mapping[str, str]) -> None:
     attributes = {child.local_name: child.node_id for child in objects[0].children}
     for signature in objects[attributes["signatures"]].children:
         signature.node_id = attributes[methods[signature.local_name]]
+        # So that the function goes on working for a caller who keeps nothing else of what was loaded.
+        objects[signature.node_id].children.add(local_name="weights", node_id=attributes["weights"])
 
 
 def _forget_custom_gradients(functions: Any) -> None:

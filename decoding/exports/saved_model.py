@@ -57,7 +57,7 @@ class _Service:
         self._write = writer(model, job, self._prefill)
 
     def generate(self) -> Any:
-        """From one prompt's token ids to the new ones. The seed is an int32, whose bits are read as unsigned."""
+        """From one prompt's token ids to the new ones. The bits of the int32 seed are read as unsigned."""
         tokenizer, vocab_size = self._model.tokenizer, self._model.config.vocab_size
 
         def generate(

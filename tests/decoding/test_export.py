@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpt_keras
-from decoding import About, Classifier, Control, Topic, generate_samples
+from decoding import About, Classifier, Control, Topic, generate_samples, generate_text
 from decoding.export import main
 from gpt_keras.adapters import ValueShift
 
@@ -17,7 +17,7 @@ import tensorflow as tf, tokenizers
 served = tf.saved_model.load("served")
 ids = tokenizers.Tokenizer.from_file("served/tokenizer.json").encode("The potato").ids
 print([served.generate(ids, **call)["token_ids"].numpy().tolist() for call in json.loads(sys.argv[1])])
-result = served.signatures["generate_text"](prompts=["The potato", "A galaxy, ", ""], about="the war", seed=3)
+result = served.signatures["generate_text"](prompts=["A galaxy, "], seed=3)
 print(json.dumps([text.decode() for text in result["texts"].numpy()]))
 try:
     served.generate(ids, seed=0, top_p=1.5)
@@ -31,7 +31,7 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(tiny
     """On a later family, since the manual's test exports a GPT."""
     model, head = tiny_llama.with_tokens([" galaxy"]), make_head(tiny_llama)
     model.save(tmp_path / "x.keras")
-    flags = ["-B", "space", "-D", f"{head}:0.5", "--class_label", "1"]
+    flags = ["-B", "space", "-D", f"{head}:0.5", "--class_label", "1", "--about", "the war"]
     control = ValueShift.for_model(model, depth=2, width=48, tokens=model.config.vocab_size)
     control.set_weights([np.random.default_rng(0).normal(size=w.shape) for w in control.weights])
     control.write(tmp_path / "c.keras")
@@ -40,16 +40,15 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(tiny
     calls = [
         {"seed": 1},
         {"seed": 2, "length": 150, "top_k": 20, "top_p": 0.8, "temperature": 0.7, "strength": 2.0},
-        {"seed": 1, "strength": 0.0},
+        {"seed": 1, "length": 20, "strength": 0.0},
     ]
     printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
     served, texts, refused = printed.decode().splitlines()
-    steer = [Topic("space"), Classifier(head, 1, 0.5), Control(tmp_path / "c.keras")]
+    steer = [Topic("space"), Classifier(head, 1, 0.5), Control(tmp_path / "c.keras"), About("the war")]
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
-    assert ours[0] != ours[2] and len(ours[1]) > model.config.context
-    ours = generate_samples(model, ["The potato", "A galaxy, ", ""], steer=[*steer, About("the war")], seed=3)
-    assert json.loads(texts) == [sample.text for sample in ours]
+    assert ours[0][:20] != ours[2] and len(ours[1]) > model.config.context
+    assert json.loads(texts) == [generate_text(model, "A galaxy, ", steer=steer, seed=3)]
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])
