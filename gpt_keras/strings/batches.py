@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from gpt_keras.layers import input_error
@@ -26,6 +27,10 @@ def ids_and_mask(inputs: Any, padding_mask: Any = None) -> tuple[Any, Any]:
         ids, own_mask = inputs["token_ids"], inputs.get("padding_mask")
     else:
         ids, own_mask = inputs if is_pair(inputs) else (inputs, None)
+    if getattr(ids, "dtype", None) is tf.string or (
+        keras.backend.is_keras_tensor(ids) and ids.dtype == "string"
+    ):
+        raise input_error("the model reads token ids; for strings, call model(model.tokenizer(texts))")
     if own_mask is not None and padding_mask is not None:
         raise input_error("padding_mask was given twice: with the ids, and as an argument")
     return ids, padding_mask if own_mask is None else own_mask

@@ -74,7 +74,7 @@ class Examples:
         return numbers.batch(batch_size).map(as_written(self._from_numbers)).prefetch(1)
 
     def _from_element(self, *parts: Any) -> tuple[tf.Tensor, ...]:
-        element = parts[0] if len(parts) == 1 else parts
+        element: Any = parts[0] if len(parts) == 1 else parts
         if not _is_strings(element):
             return self._batch(without_padding(*ids_and_mask(element)))
         if element.shape.rank == 0:
@@ -82,13 +82,19 @@ class Examples:
         return self._batch(encode_rows(self.model.tokenizer, element))
 
     def _from_numbers(self, numbers_B: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        inputs_BT, targets_BT, weights_BT = self._batch(tf.gather(self.source, numbers_B))
-        if self.weights is not None:
-            weights_BT *= tf.gather(self.weights, numbers_B)[:, None]
-        return inputs_BT, targets_BT, weights_BT
+        weights_B = None if self.weights is None else tf.gather(self.weights, numbers_B)
+        return self._batch(tf.gather(self.source, numbers_B), weights_B)
 
-    def _batch(self, rows: tf.RaggedTensor) -> tuple[tf.Tensor, ...]:
-        return next_token_batch(rows, self.model.config.context, few_shapes=bool(self.model.jit_compile))
+    def _batch(self, rows: tf.RaggedTensor, weights_B: tf.Tensor | None = None) -> tuple[tf.Tensor, ...]:
+        model = self.model
+        inputs_BT, targets_BT, weights_BT = next_token_batch(
+            rows, model.config.context, bool(model.jit_compile)
+        )
+        if weights_B is not None:
+            weights_BT *= weights_B[:, None]
+        # Keras fails on a first batch that its replicas cannot share equally. The spare rows weigh nothing.
+        spare = -rows.nrows() % model.distribute_strategy.num_replicas_in_sync
+        return tuple(tf.pad(part, [[0, spare], [0, 0]]) for part in (inputs_BT, targets_BT, weights_BT))
 
     def _count(self, option: str) -> int:
         if isinstance(self.source, tf.data.Dataset):

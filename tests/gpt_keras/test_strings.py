@@ -56,6 +56,8 @@ def test_the_model_takes_a_dict_or_a_pair(tiny_model):
         assert_array_equal(tiny_model(inputs), expected)
     with pytest.raises(ValueError, match="given twice"):
         tiny_model((ids, mask), padding_mask=mask)
+    with pytest.raises(ValueError, match=r"call model\(model.tokenizer"):
+        tiny_model(tf.constant(TEXTS))
 
 
 def test_a_users_model_takes_strings_and_is_saved_and_cloned_with_its_tokenizer(make_model, tmp_path):
@@ -87,7 +89,6 @@ def test_a_clone_keeps_the_tokenizer_and_no_key_keeps_one_alive(tiny_model):
 FORMS = {
     "list": lambda _: TEXTS,
     "array": lambda _: np.array(TEXTS),
-    "tensor": lambda _: tf.constant(TEXTS),
     "dataset": lambda _: slices(TEXTS).batch(3),
     "mapped dataset": lambda tokenizer: slices(TEXTS).batch(3).map(tokenizer),
     "dict": lambda tokenizer: tokenizer(TEXTS),
@@ -143,6 +144,12 @@ def test_xla_gets_few_shapes_and_no_strings(make_model):
     assert [x.shape[1] for x, _, _ in Examples.find(model, texts, True).dataset(1)] == [16, 16, 24, 24]
     _, found = model.evaluate(slices(TEXTS).batch(4), verbose=0)
     assert found == pytest.approx(perplexity(model), rel=1e-4)
+
+
+def test_replicas_get_equal_shares_of_a_batch(compiled, monkeypatch):
+    monkeypatch.setattr(type(compiled.distribute_strategy), "num_replicas_in_sync", 3)
+    ((_, _, weights),) = Examples.find(compiled, TEXTS, True).dataset(4)
+    assert weights.numpy().sum(1).tolist() == [*map(len, compiled.tokenizer.encode_batch(TEXTS)), 0, 0]
 
 
 def test_a_users_own_loss_takes_a_pair_as_inputs_and_targets(make_model):
