@@ -79,7 +79,7 @@ def request(fields: Fields, length: int = LENGTH) -> Fields:
 def milliseconds_a_token(arrivals: Sequence[float]) -> str:
     """The mean wait and the longest, in which a compilation would show."""
     waits = [1000 * (later - earlier) for earlier, later in itertools.pairwise(arrivals)]
-    return f"{statistics.fmean(waits):.0f} ms (at most {max(waits):.0f})"
+    return f"{statistics.fmean(waits):.0f} ms (at most {max(waits):.0f})" if waits else "the text ended"
 
 
 def first_tokens(address: str, kinds: dict[str, Fields]) -> None:
@@ -136,11 +136,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     with tempfile.TemporaryDirectory() as work:
         llama.convert(checkpoint, Path(work))
+        print("\nllama.cpp, in float32 too, and unsteered:")
+        same_sampler = {"top_k": 0, "min_p": 0, "temperature": 1}
         with llama.listening(Path(work), int8=False, threads=THREADS) as address:
-            print("\nllama.cpp, in float32 too, and unsteered:")
-            same_sampler = {"top_k": 0, "min_p": 0, "temperature": 1}
             first_tokens(address, {"none": same_sampler})
             long_story(address, story, "unsteered", same_sampler)
+        # Started anew, since all its rows share one context, which the story nearly fills.
+        with llama.listening(Path(work), int8=False, threads=THREADS) as address:
             clients(address, {"unsteered": [same_sampler] * 8})
 
 

@@ -8,6 +8,9 @@ export async function showCommand(request, offer, about) {
   byId("command-text").value = command;
   byId("command-copied").textContent = "";
   byId("command").showModal();
+  // The focus would show its end, and the settings are at its start.
+  byId("command-text").setSelectionRange(0, 0);
+  byId("command-text").scrollTop = 0;
   try {
     await navigator.clipboard.writeText(command);
     byId("command-copied").textContent = "Copied.";

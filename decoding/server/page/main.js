@@ -90,7 +90,7 @@ function showConnection() {
   byId("model-name").textContent = connection.offer.model;
   panel.showOffer(connection.offer);
   const byKey = `Press ${keyFor("write")}, and the model writes on from the cursor.`;
-  const byTouch = "Tap Write, and the model goes on from the cursor.";
+  const byTouch = "Tap Write to go on from the cursor.";
   setStatus(`Ready. ${matchMedia("(pointer: coarse)").matches ? byTouch : byKey}`);
 }
 
