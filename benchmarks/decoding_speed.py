@@ -10,7 +10,6 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,8 @@ from benchmarks import llama
 from benchmarks.engines import ENGINES, Job, Worker
 from benchmarks.phrases import BANNED, REQUIRED
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
+from benchmarks.saved_model import saved_model
+from benchmarks.start import start as new_processes
 from benchmarks.tables import header, row
 from gpt_keras_common.commands import load_tensorflow
 
@@ -30,14 +31,20 @@ BAG, HEAD = ["Topic", "military"], ["Classifier", "sentiment", "very_positive"]
 STEERED: dict[str, tuple[Any, dict[str, Any], tuple[int, ...], tuple[int, ...]]] = {
     "twenty banned words": (None, TOP_K | {"ban": BANNED.split()}, (1, 10), ()),
     "three required phrases": (None, TOP_K | {"require": REQUIRED[0]}, (1,), ()),
-    "a description": (["About", "the military"], TOP_K, (1, 10), ()),
-    "default, a bag": (BAG, TOP_K, (1, 10), (10,)),
+    "a description": (["About", "the military"], TOP_K, (1, 10), (1, 10)),
+    "default, a bag": (BAG, TOP_K, (1, 10), (1, 10)),
     "default, a head": (HEAD, TOP_K, (1, 10), (10,)),
     "a learned control": (["Control", "space"], TOP_K, (1, 10), ()),
-    "published bag command": (BAG, PUBLISHED_BAG, (1, 10), (10,)),
+    "published bag command": (BAG, PUBLISHED_BAG, (1, 10), (1, 10)),
     "published head command": (HEAD, PUBLISHED_HEAD, (10,), ()),
 }
-PARTS = ("peers", "steering", "context", "start", "memory")
+PARTS = ("peers", "steering", "context", "start", "service", "memory")
+_SHORT_FORM = {
+    "repeats": 2,
+    "parts": ("peers", "steering", "start", "service"),
+    "peers": ("transformers", "CTranslate2"),
+    "steered": ("a description", "default, a bag"),
+}
 _ENOUGH_SECONDS = 20  # Work that has taken this long is not repeated again.
 
 
@@ -112,7 +119,10 @@ def peers(bench: Bench) -> None:
         for rows in (1, 10):
             for decoder, options in DECODERS.items():
                 work = [(name, bench.job(rows, options)) for name in engines]
-                floor, *seconds = bench.medians((engines[0], bench.job(rows, {"floor": True})), *work)
+                if engines is in_8_bits or bench.args.short:
+                    row(decoder, rows, *beside(bench.medians(*work)), "")
+                    continue
+                floor, *seconds = bench.medians(("ours", bench.job(rows, {"floor": True})), *work)
                 row(decoder, rows, *beside(seconds), f"{floor / seconds[0]:.0%}")
         first = bench.job(1, DECODERS["greedy"], 1)
         row("the first token", 1, *beside(bench.medians(*((name, first) for name in engines))), "")
@@ -122,7 +132,7 @@ def peers(bench: Bench) -> None:
 def steering(bench: Bench) -> None:
     header("Steered", "Samples", "Ours", "In units of T", "Against unsteered", "Speed-up in 8 bits")
     for name, (steer, options, sizes, sizes_in_8_bits) in STEERED.items():
-        for rows in sizes if name in bench.args.steered else ():
+        for rows in sizes[: 1 if bench.args.short else None] if name in bench.args.steered else ():
             job = bench.job(rows, options, steer=steer)
             work = [("ours", job), ("transformers", bench.job(1, TOP_K)), ("ours", bench.job(rows, TOP_K))]
             own, t, plain, *rounded = bench.medians(*work, *[("ours int8", job)] * (rows in sizes_in_8_bits))
@@ -144,25 +154,11 @@ def context(bench: Bench) -> None:
 
 
 def start(bench: Bench) -> None:
-    def first_token(name: str, steer: Any = None) -> float:
-        worker = bench.start(name)
-        worker.do(bench.job(1, TOP_K, 1, steer=steer))
-        seconds = time.perf_counter() - worker.started
-        worker.close()
-        return seconds
+    new_processes(bench.checkpoint, bench.work, bench.args.repeats, bench.args.short)
 
-    header("A new process, to the first token", "The first time", "Later", "Against transformers")
-    shutil.rmtree(bench.work / "programs", ignore_errors=True)
-    kinds = {
-        "transformers": ("transformers", None),
-        "ours": ("ours", None),
-        "ours int8": ("ours int8", None),
-        "ours, steered by a bag": ("ours", BAG),
-    }
-    runs = [[first_token(*kind) for kind in kinds.values()] for _ in range(1 + bench.args.repeats)]
-    later = [statistics.median(seconds) for seconds in zip(*runs[1:], strict=True)]
-    for name, first, usual in zip(kinds, runs[0], later, strict=True):
-        row(name, f"{first:.1f} s", f"{usual:.1f} s", f"{usual / later[0]:.2f}")
+
+def service(bench: Bench) -> None:
+    saved_model(str(bench.checkpoint))
 
 
 def memory(bench: Bench) -> None:
@@ -207,6 +203,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--peers", nargs="+", choices=others, default=others)
     add("--steered", nargs="+", choices=STEERED, default=list(STEERED), help="rows of the steering part")
     add("--keras_hub_python", metavar="PATH", help="the Python of an environment that has keras-hub")
+    add("--short", action="store_true", help="the main rows, against transformers and CTranslate2 alone")
+    if parser.parse_args(argv).short:
+        parser.set_defaults(**_SHORT_FORM)
     args = parser.parse_args(argv)
     if absent := [peer for peer in args.peers if not installed(peer, args)]:
         print(f"Not installed, and left out: {', '.join(absent)}")
@@ -221,7 +220,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             TransformersConverter(str(bench.checkpoint)).convert(f"{work}/ctranslate2")
         if "llama.cpp" in args.peers:
             llama.convert(bench.checkpoint, bench.work)
-        for part in (peers, steering, context, start, memory):
+        for part in (peers, steering, context, start, service, memory):
             try:
                 if part.__name__ in args.parts:
                     part(bench)

@@ -43,7 +43,7 @@ def ours(checkpoint: Path, work: Path, int8: bool) -> Engine:
 
     def run(job: Job) -> int:
         if "floor" in job.options:
-            return weight_passes(model, job.rows, job.length, int8)
+            return weight_passes(model, job.rows, job.length)
         options: dict[str, Any] = job.options | {"num_samples": job.rows, "length": job.length}
         options |= {"steer": steering(*job.steer) if job.steer else (), "quantize": "int8" if int8 else None}
         return max(

@@ -1,21 +1,18 @@
-"""The floor of decoding: one pass over the weights a token, and nothing else."""
+"""The floor of decoding in float32: one pass over the weights a token, and nothing else."""
 
 import tensorflow as tf
 
 from decoding.engine.programs import compiled
-from gpt_keras import Transformer, ops
-from gpt_keras.backends import int8
-from gpt_keras.backends.xla import EXACT
+from gpt_keras import Transformer, lora, ops
 
 
-def weight_passes(model: Transformer, rows: int, passes: int, rounded: bool) -> int:
-    backend = int8.backend(model, both_ways=False) if rounded else EXACT
-    return int(compiled(_passes, model, backend=backend)(tf.ones([rows, 1]), tf.constant(passes))[0])
+def weight_passes(model: Transformer, rows: int, passes: int) -> int:
+    return int(compiled(_passes, model)(tf.ones([rows, 1]), tf.constant(passes))[0])
 
 
 def _passes(model: Transformer, x_B1: tf.Tensor, passes: tf.Tensor) -> tf.Tensor:
     def one(done: tf.Tensor, x_B1: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        for weight_OI in int8.weights(model):
+        for weight_OI in (model.output_matrix, *(layer.kernel for layer in lora.projections(model))):
             y_BO = ops.project(x_B1 + tf.linspace(0.0, 1.0, weight_OI.shape[1]), weight_OI)
             x_B1 = tf.tanh(tf.reduce_mean(y_BO, -1, keepdims=True))  # Each waits for all of the last.
         return done + 1, x_B1

@@ -16,10 +16,11 @@ _TOKENS = 512
 
 
 def perplexity(model: gpt_keras.Transformer, passages: list[tf.Tensor], backend: Backend) -> float:
+    losses = []
     with using(backend):
-        losses = [
-            tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], model(ids[:, :-1])) for ids in passages
-        ]
+        for ids in passages:
+            hidden, _ = backend.forward(model, ids[:, :-1], [])
+            losses.append(tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], model.logits(hidden)))
     return math.exp(tf.reduce_mean(tf.concat(losses, axis=1)))
 
 
@@ -34,7 +35,7 @@ def main() -> None:
         words = read_text(path, 2**26).split()
         ids = model.tokenizer.encode(" ".join(words[len(words) // 2 :][:_TOKENS]))
         passages.append(tf.constant([[model.tokenizer.start_id, *ids][:_TOKENS]]))
-    exact, rounded = (perplexity(model, passages, way) for way in (EXACT, int8.backend(model, False)))
+    exact, rounded = (perplexity(model, passages, way) for way in (EXACT, int8.backend(model)))
     print(f"{exact:.2f} in float32, {rounded:.2f} in 8 bits ({rounded / exact - 1:+.1%})")
 
 

@@ -1,4 +1,4 @@
-"""Write a model for use without this package: a SavedModel, a transformers checkpoint or a peft adapter."""
+"""Write a model for use without this package: a SavedModel, a LiteRT program, or for transformers or peft."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,13 +14,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_model()
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument(
-        "--format", choices=("saved_model", "hf", "peft"), default="saved_model", help="default: %(default)s"
+        "--format",
+        choices=("saved_model", "litert", "hf", "peft"),
+        default="saved_model",
+        help="default: %(default)s",
     )
     goal_flags.add_goals(parser)
     args = parser.parse_args(argv)
     goal_flags.check_goals(parser, args)
     if args.format != "saved_model" and goal_flags.steers(args):
-        parser.error("a transformers checkpoint or peft adapter holds weights only, so it cannot steer")
+        parser.error(f"the format {args.format} holds the model alone, so it cannot steer")
 
     out = Path(args.out).expanduser()
     check_new(out)
@@ -41,6 +44,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         with atomic_folder(out) as folder:
             if args.format == "peft":
                 write_adapter(args.model, folder)
+            elif args.format == "litert":
+                from decoding.exports.litert import write_litert  # It needs an optional package.
+
+                write_litert(gpt_keras.load(args.model), folder)
             elif args.format == "hf":
                 write_checkpoint(gpt_keras.load(args.model), folder)
             else:

@@ -59,7 +59,8 @@ def attend(
     weights = tf.cast(tf.nn.softmax(scores), v_BHTK.dtype)
     weights = randomness.dropout(weights, config.dropout, dropout_key, 0)
     if pasts:
-        out_BHTK = weights[..., :steps] @ v_BHTK + _values_of_pasts(weights[..., steps:], pasts)
+        on_new, on_past = tf.split(weights, [steps, -1], -1)
+        out_BHTK = on_new @ v_BHTK + _values_of_pasts(on_past, pasts)
     else:
         out_BHTK = weights @ v_BHTK
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from gpt_keras.model import Transformer
 
 _frozen: "weakref.WeakKeyDictionary[Transformer, str]" = weakref.WeakKeyDictionary()
+# For each model, by address, the weights that `digest` last saw and their summaries.
+_summaries: "weakref.WeakKeyDictionary[Transformer, dict[int, tuple[np.ndarray, bytes]]]"
+_summaries = weakref.WeakKeyDictionary()
 
 
 def fingerprint(model: "Transformer") -> str:
@@ -48,21 +51,26 @@ def digest(model: "Transformer") -> str:
     vocabulary = (tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_ids)
     described = repr((model.config, model.dtype_policy.name, vocabulary))
     hashed = hashlib.sha256(described.encode())
-    for weight in model.weights:
-        hashed.update(_summary(weight))
+    # TensorFlow changes no buffer that is held elsewhere, so a weight at the same address has not changed.
+    earlier, now = _summaries.get(model, {}), {}
+    for array in map(values, model.weights):
+        address = array.ctypes.data
+        now[address] = earlier.get(address) or (array, _summary(array))
+        hashed.update(now[address][1])
+    _summaries[model] = now
     return hashed.hexdigest()[:16]
 
 
 def frozen_digest(model: "Transformer") -> str:
     """A hash of every weight but LoRA's. Stored updates hold it, so it must never change."""
     factors = set(map(id, lora.factors(model)))
-    summaries = sorted(_summary(weight) for weight in model.weights if id(weight) not in factors)
+    summaries = sorted(_summary(values(weight)) for weight in model.weights if id(weight) not in factors)
     return hashlib.sha256(b"".join(summaries)).hexdigest()[:16]
 
 
-def _summary(weight: keras.Variable) -> bytes:
+def _summary(weight: np.ndarray) -> bytes:
     """Hashing every byte would take seconds, so a matrix is first summed, exactly, along its rows."""
-    bits = values(weight).view(np.uint32)
+    bits = weight.view(np.uint32)
     return (bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits).tobytes()
 
 

@@ -24,7 +24,7 @@ def rates(config: Config) -> np.ndarray:
 @ops.fused
 def rotate(config: Config, x_BHTK: tf.Tensor, positions_BT: tf.Tensor) -> tf.Tensor:
     """Each number of the first half is paired with the one at the same place in the second half."""
-    angles_B1TP = tf.cast(positions_BT, tf.float32)[:, None, :, None] * rates(config)
+    angles_B1TP = tf.expand_dims(tf.expand_dims(tf.cast(positions_BT, tf.float32), 1), 3) * rates(config)
     cos, sin = tf.cast(tf.cos(angles_B1TP), x_BHTK.dtype), tf.cast(tf.sin(angles_B1TP), x_BHTK.dtype)
     first, second = tf.split(x_BHTK, 2, -1)
     return tf.concat([first * cos - second * sin, second * cos + first * sin], -1)

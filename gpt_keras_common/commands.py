@@ -65,6 +65,18 @@ def silenced() -> Iterator[None]:
         os.close(stderr)
 
 
+@contextmanager
+def _hidden(*packages: str) -> Iterator[None]:
+    """Meanwhile, those of the packages that have not been imported yet seem not to be installed."""
+    names = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(names))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in names:
+            del sys.modules[name]
+
+
 def load_tensorflow(keep_programs: bool = False) -> None:
     """Import TensorFlow without its start-up chatter, part of which ignores the log level."""
     if "tensorflow" in sys.modules:
@@ -75,7 +87,7 @@ def load_tensorflow(keep_programs: bool = False) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Whatever the user has chosen for other work.
     gc.disable()  # The import makes millions of lasting objects, which the collector would keep searching.
     try:
-        with silenced():
+        with silenced(), _hidden("matplotlib", "IPython"):  # Keras would import them, for pictures.
             import tensorflow as tf
 
             tf.config.list_physical_devices()

@@ -1,4 +1,4 @@
-"""The programs that XLA compiles, kept between runs.
+"""The programs that XLA compiles, and the graphs that they are compiled from, kept between runs.
 
 XLA reads and writes the folder by itself, and stops at any file that it cannot read or write. So the folder
 is put in order before TensorFlow is imported.
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpt_keras_common.cache import cache_dir
-from gpt_keras_common.files import is_running, lack_of_room
+from gpt_keras_common.files import atomic_write, is_running, lack_of_room
 
 _MAX_PROGRAMS = 32
 _ROOM = 2**28  # The free bytes needed to add programs. A steered program for gpt2 takes 8 MB.
@@ -24,6 +24,7 @@ _ROOM = 2**28  # The free bytes needed to add programs. A steered program for gp
 # XLA's names: our prefix, two hashes and the device. It writes under a longer name, then renames.
 _PROGRAM = re.compile(r"[0-9a-f]{12}__\d+__\d+__\w+\.pb")
 _UNFINISHED = re.compile(_PROGRAM.pattern + r".*?(-(?P<pid>\d+)-[0-9a-f]+)?\.tmp")
+_GRAPH = re.compile(r"[0-9a-f]{24}\.graph")
 # A program is a protocol buffer of three fields, which open with these bytes: its key, graph and code.
 _FIELD_TAGS = (b"\x0a", b"\x12", b"\x1a")
 
@@ -46,6 +47,29 @@ def keep_programs() -> None:
     if not _has_room(folder):
         flags.append("--tf_xla_persistent_cache_read_only=true")
     os.environ["TF_XLA_FLAGS"] = " ".join([*flags, users_flags])
+
+
+def is_on() -> bool:
+    """Whether `keep_programs` has pointed XLA at our folder."""
+    return f'"{_folder().as_posix()}"' in os.environ.get("TF_XLA_FLAGS", "")
+
+
+def read_graph(key: str) -> bytes | None:
+    """None if it is missing or damaged. A file holds its content's SHA-256, and then the content."""
+    file = _folder() / f"{key}.graph"
+    with suppress(OSError):
+        stored = file.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+        file.unlink()
+    return None
+
+
+def write_graph(key: str, graph: bytes) -> None:
+    if not _has_room(_folder()):
+        return
+    with suppress(OSError), atomic_write(_folder() / f"{key}.graph") as partial:
+        partial.write_bytes(hashlib.sha256(graph).digest() + graph)
 
 
 def explain(error: Exception) -> str | None:
@@ -73,9 +97,10 @@ def _tidy(folder: Path) -> None:
                 whole.append(file)
             else:
                 file.unlink(missing_ok=True)  # If this fails, XLA must not be shown the folder.
-    oldest_first = sorted(whole, key=os.path.getmtime)
-    for file in oldest_first[:-_MAX_PROGRAMS]:
-        _delete_if_possible(file)
+    graphs = [file for file in folder.iterdir() if _GRAPH.fullmatch(file.name)]
+    for files in (whole, graphs):
+        for file in sorted(files, key=os.path.getmtime)[:-_MAX_PROGRAMS]:
+            _delete_if_possible(file)
 
 
 def _delete_if_possible(file: Path) -> None:

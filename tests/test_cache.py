@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from decoding import generate_text
 from gpt_keras_common import program_cache
 from gpt_keras_common.commands import command
 
@@ -30,15 +31,19 @@ def names(folder):
     return {file.name for file in folder.iterdir()}
 
 
-def test_a_later_command_reuses_the_program_and_outlives_a_cut_one_on_a_full_disk(programs, tiny_model_path):
-    def run(**options):
-        flags = f"-m decoding.generate --model {tiny_model_path} --seed 1 --length 9"
+def test_a_later_command_reuses_the_program_and_outlives_a_cut_one_on_a_full_disk(
+    programs, tiny_model, tiny_model_path
+):
+    def run(seed=1, **options):
+        flags = f"-m decoding.generate --model {tiny_model_path} --seed {seed} --length 20"
         text = subprocess.check_output([sys.executable, *flags.split()], **options)
         return text, {file.name: file.stat().st_mtime_ns for file in programs.iterdir()}
 
     first = run()
     # Commands run on TensorFlow whichever backend the user has chosen.
-    assert first[1] and run(env=os.environ | {"KERAS_BACKEND": "jax"}) == first
+    assert sorted(name.rpartition(".")[2] for name in first[1]) == ["graph", "pb"]
+    text, files = run(seed=2, env=os.environ | {"KERAS_BACKEND": "jax"})
+    assert files == first[1] and text.decode() == generate_text(tiny_model, length=20, seed=2) + "\n"
 
     for file in programs.iterdir():
         file.write_bytes(file.read_bytes()[:-1])

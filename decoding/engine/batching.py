@@ -31,7 +31,7 @@ class Order:
     def events(self) -> Iterator[Event]:
         """The first sample of the first prompt, as it is written."""
         row = Row(self._job, self._draft(self._openings[0], 0))
-        yield from host_loop.write(self._model, [row], 1, _STREAM_PAUSE)
+        yield from host_loop.write(self._model, [row], 1, _STREAM_PAUSE, quick_start=True)
 
     def samples(self, progress: bool = False) -> Iterator[Sample]:
         settings = self._settings

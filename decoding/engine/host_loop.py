@@ -1,5 +1,6 @@
 """The host's side of sampling: it calls the compiled loop, hands tokens to rows, and slides their windows."""
 
+import functools
 import math
 import time
 from abc import ABC, abstractmethod
@@ -10,22 +11,27 @@ import tensorflow as tf
 
 from decoding.engine import reading
 from decoding.engine.draft import Token
-from decoding.engine.programs import compiled
+from decoding.engine.programs import compiled, has_compiled, uncompiled
 from decoding.engine.row import Event, Row
 from decoding.engine.row_settings import RowSettings, row_key, stack_rows
 from decoding.engine.state import State
-from decoding.engine.token_step import MAX_STEPS, Given, Progress, advance
+from decoding.engine.token_step import MAX_STEPS, Given, Progress, advance, no_progress
 from gpt_keras import Transformer
+from gpt_keras.backends.xla import EXACT
 
 NOT_FINITE = "the model's logits are not finite; its weights or an attribute's loss are broken"
+_TOO_SHORT_TO_COMPILE = 16  # Steps. Uncompiled, they take about as long as tracing and loading a program.
 
 
-def write(model: Transformer, rows: Sequence[Row], size: int, pause: float) -> Iterator[Event]:
+def write(
+    model: Transformer, rows: Sequence[Row], size: int, pause: float, quick_start: bool = False
+) -> Iterator[Event]:
     """Finish `rows`, which share a plan, in one batch of `size`. Events come about every `pause` seconds.
 
-    Each compiled call copies the memory once, so calls are as long as the reader can wait.
+    Each compiled call copies the memory once, so calls are as long as the reader can wait. With
+    `quick_start`, the first token does not wait for a compilation, and a very short text does without one.
     """
-    batch = _CompiledBatch(model, rows, size)
+    batch = _CompiledBatch(model, rows, size, _uncompiled_calls(model, rows[0]) if quick_start else 0)
     # How long a step takes is not known yet, and a steered one can be slow.
     steps = 1 if batch.plan.methods or pause < 1 else MAX_STEPS // 2
     while any(row.steps_left for row in rows):
@@ -36,6 +42,14 @@ def write(model: Transformer, rows: Sequence[Row], size: int, pause: float) -> I
         steps = int(np.clip(pause / seconds_a_step, 1, MAX_STEPS))
         for number, row in enumerate(rows):
             yield from row.events(number)
+
+
+def _uncompiled_calls(model: Transformer, row: Row) -> int:
+    plan = row.job.plan
+    # In 16 bits XLA rounds differently enough to change a text, and in 8 bits there is little to compile.
+    if model.compute_dtype != "float32" or plan.backend is not EXACT or has_compiled(model, advance, plan):
+        return 0
+    return _TOO_SHORT_TO_COMPILE if row.steps_left <= _TOO_SHORT_TO_COMPILE else 1
 
 
 class Batch(ABC):
@@ -131,17 +145,25 @@ class Batch(ABC):
 class _CompiledBatch(Batch):
     """Takes many steps a call, in one program that is compiled for its plan, its rows and its slots."""
 
-    def __init__(self, model: Transformer, rows: Sequence[Row], size: int) -> None:
+    def __init__(self, model: Transformer, rows: Sequence[Row], size: int, uncompiled_calls: int) -> None:
         super().__init__(model, rows, size)
         longest = max(len(row.draft.opening.ids) + row.steps_left for row in rows)
         self._slots = reading.slots_for(model, self.plan, longest)
-        self._program = compiled(advance, model, self.plan, backend=self.plan.backend)
+        result_like = functools.partial(no_progress, self.plan)
+        self._program = compiled(
+            advance, model, self.plan, backend=self.plan.backend, result_like=result_like
+        )
+        self._uncompiled_calls = uncompiled_calls  # How many of the next calls do without the program.
         self.state = self._state_of(self._filled)
 
     def advance(self, most_steps: int) -> int:
         """Make one compiled call, and return the number of steps that it took."""
+        program = self._program
+        if self._uncompiled_calls:
+            self._uncompiled_calls -= 1
+            program = uncompiled(advance, self.model, self.plan, backend=self.plan.backend)
         given, steps_B = self.next_call(most_steps)
-        progress = self._program(self.state, given, tf.constant(steps_B))
+        progress = program(self.state, given, tf.constant(steps_B))
         self.accept(progress)
         return int(progress.steps.numpy().max())
 
@@ -152,7 +174,9 @@ class _CompiledBatch(Batch):
         inputs = stack_rows([row.job.inputs for row in rows])
         texts = [reading.ids_in_window(self.model, self.plan, row.draft) for row in rows]
         counts = [len(row.draft) for row in rows]
-        return reading.read_texts(self.model, self.plan, inputs, texts, counts, self._slots)
+        return reading.read_texts(
+            self.model, self.plan, inputs, texts, counts, self._slots, self._uncompiled_calls > 0
+        )
 
 
 def drawable_tokens(model: Transformer) -> np.ndarray:

@@ -8,9 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from decoding.engine import kept_graphs
 from gpt_keras import Transformer
 from gpt_keras.backends.active import using
 from gpt_keras.backends.xla import EXACT, Backend
+from gpt_keras_common import program_cache
 
 # For each model. Letting a program go frees its graph, but TensorFlow keeps XLA's machine code until the
 # process ends, and would compile a second copy. So the limit lies above what the usual shapes come to.
@@ -20,14 +22,24 @@ _programs: weakref.WeakKeyDictionary[Transformer, OrderedDict[Hashable, Any]] = 
 
 
 def compiled(
-    function: Callable[..., Any], model: Transformer, *static: Hashable, backend: Backend = EXACT
+    function: Callable[..., Any],
+    model: Transformer,
+    *static: Hashable,
+    backend: Backend = EXACT,
+    result_like: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """`function(model, *static, ...)` as a function of its remaining, tensor arguments: a program a shape."""
+    """`function(model, *static, ...)` as a function of its remaining, tensor arguments: a program a shape.
 
-    def build() -> Any:
-        return backend.program(_bound(function, model, static, backend), None)
+    With `result_like`, which gives the structure of its result from those tensors, a command keeps its graph.
+    """
 
     def run(*tensors: Any) -> Any:
+        def build() -> Any:
+            program = backend.program(_bound(function, model, static, backend), None)
+            if result_like is None or backend is not EXACT or not program_cache.is_on():
+                return program
+            return kept_graphs.kept(program, model, repr((function, static)), tensors, result_like(*tensors))
+
         shapes = tuple(tuple(tensor.shape) for tensor in tf.nest.flatten(tensors))
         return _kept(model, (function, static, backend, shapes), build)(*tensors)
 
@@ -44,6 +56,19 @@ def traced(
         return _EagerAtFirst(eager, backend.program(eager, inputs))
 
     return _kept(model, (function, backend), build)
+
+
+def uncompiled(
+    function: Callable[..., Any], model: Transformer, *static: Hashable, backend: Backend = EXACT
+) -> Callable[..., Any]:
+    """What `compiled` gives, an operation at a time. It starts at once, and is several times slower."""
+    return _bound(function, model, static, backend)
+
+
+def has_compiled(model: Transformer, function: Callable[..., Any], *static: Hashable) -> bool:
+    """For any shape."""
+    with _lock:
+        return any(key[:2] == (function, static) for _, key in _programs.get(model, ()))
 
 
 class _EagerAtFirst:

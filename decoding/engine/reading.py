@@ -5,7 +5,7 @@ Sampling, beam search and the exported graph all start, and slide their windows,
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from decoding.engine.draft import Draft
 from decoding.engine.method import Plan, Read
-from decoding.engine.programs import traced
+from decoding.engine.programs import traced, uncompiled
 from decoding.engine.state import State, Text
 from gpt_keras import Memory, Transformer
 from gpt_keras.backends import active
@@ -67,9 +67,14 @@ def read_texts(
     texts: Sequence[Sequence[int]],
     counts: Sequence[int],
     slots: int,
+    eagerly: bool = False,
 ) -> State:
     """The state of rows that have these `texts` in their windows, and have generated `counts` tokens."""
-    read_rows = functools.partial(_read_distinct, model, plan, slots)
+    if eagerly:
+        program = uncompiled(prefill, model, backend=plan.backend)
+    else:
+        program = traced(prefill, model, plan.backend, *_PREFILL_INPUTS)
+    read_rows = functools.partial(_read_distinct, program, slots)
     text = read_rows(texts)._replace(count=tf.constant(counts, tf.int32))
 
     def read(ids_BT: tf.Tensor, sizes_B: tf.Tensor) -> Text:
@@ -117,7 +122,7 @@ def read_in_pieces(model: Transformer, ids_BT: tf.Tensor) -> tuple[tf.Tensor, Me
     )
 
 
-def _read_distinct(model: Transformer, plan: Plan, slots: int, rows: Sequence[Sequence[int]]) -> Text:
+def _read_distinct(program: Callable[..., Text], slots: int, rows: Sequence[Sequence[int]]) -> Text:
     """Read each distinct row once, in a pass with others of about its length."""
     distinct = sorted(set(map(tuple, rows)), key=lambda ids: (len(ids), ids))
     parts = []
@@ -125,7 +130,6 @@ def _read_distinct(model: Transformer, plan: Plan, slots: int, rows: Sequence[Se
         while batch := list(itertools.islice(similar, max(1, _TOKENS_IN_A_PASS // longest))):
             sizes = [len(ids) for ids in batch]
             ids_BT = np.stack([np.pad(ids, (0, max(sizes) - len(ids))) for ids in batch])
-            program = traced(prefill, model, plan.backend, *_PREFILL_INPUTS)
             parts.append(program(*(tf.constant(value, tf.int32) for value in (ids_BT, sizes, slots))))
     order = tf.constant([distinct.index(tuple(ids)) for ids in rows])
     return tf.nest.map_structure(lambda *pieces: tf.gather(tf.concat(pieces, 0), order), *parts)

@@ -47,13 +47,16 @@ class Progress(NamedTuple):
     logits: tf.Tensor  # The clean logits of the last step.
 
 
-def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
-    """Draw `steps_B` tokens a row, `MAX_STEPS` at most, or fewer for a row that draws the end token."""
-    rows = sizes(steps_B)[0]
-    zeros_TB = tf.zeros([MAX_STEPS, rows])
+def no_progress(plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
+    zeros_TB = tf.zeros([MAX_STEPS, sizes(steps_B)[0]])
     no_losses = (zeros_TB,) * sum(method.ranked_goals for method in plan.methods)
     nothing_drawn = Drawn(tf.cast(zeros_TB, tf.int32), zeros_TB, zeros_TB, no_losses)
-    start = Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(sizes(given.allowed)))
+    return Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(sizes(given.allowed)))
+
+
+def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
+    """Draw `steps_B` tokens a row, `MAX_STEPS` at most, or fewer for a row that draws the end token."""
+    start = no_progress(plan, state, given, steps_B)
 
     def one_step(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tuple[Any, Any, Progress]:
         view = look(model, plan, so_far.state, given, writing_B)

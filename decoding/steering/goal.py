@@ -48,15 +48,15 @@ def bind(model: Transformer, steer: Goals, settings: Settings) -> Job:
     methods = tuple(binding.method for binding in bindings)
     return Job(
         settings=settings,
-        plan=Plan(methods, _backend(model, methods, settings)),
+        plan=Plan(methods, _backend(model, settings)),
         inputs=tuple(binding.inputs for binding in bindings),
         ranked=tuple(goal for binding in bindings for goal in binding.ranked),
     )
 
 
-def _backend(model: Transformer, methods: Sequence[Method], settings: Settings) -> Backend:
+def _backend(model: Transformer, settings: Settings) -> Backend:
     if not settings.quantize:
         return EXACT
     from gpt_keras.backends import int8  # It needs an optional package.
 
-    return int8.backend(model, both_ways=any(method.takes_gradients for method in methods))
+    return int8.backend(model)

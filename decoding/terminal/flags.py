@@ -1,6 +1,7 @@
 """The flags that the decoding commands share, and the settings that they stand for."""
 
 import argparse
+import importlib
 import os
 import re
 from dataclasses import fields
@@ -9,7 +10,7 @@ from typing import Any
 
 from decoding.settings import CLASSIC, Settings
 from decoding.terminal.goal_flags import add_goals, check_goals, steers
-from gpt_keras_common.commands import Parser, load_tensorflow, silenced
+from gpt_keras_common.commands import Parser, load_tensorflow
 
 _FILE_NAME = re.compile(r".+\.(txt|text|csv|tsv|json|jsonl|xlsx|lst|list)", re.IGNORECASE)
 
@@ -128,10 +129,7 @@ def load_runtimes(args: argparse.Namespace) -> None:
     """Before the model, so that a missing extra is reported at once."""
     load_tensorflow(keep_programs=True)
     if args.quantize:
-        with silenced():
-            from gpt_keras.backends import litert
-
-            litert.start()
+        importlib.import_module("gpt_keras.backends.eight_bits")
 
 
 def phrase_or_file(text: str) -> str | Path:

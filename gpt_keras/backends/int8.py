@@ -1,82 +1,45 @@
-"""Eight-bit matrix products, for decoding and PPLM. The model keeps its own weights and its forward pass.
+"""The 8-bit backend: a pass through the model is one call of a LiteRT program.
 
-Each row of a matrix, and each row of its input, is rounded to 8 bits. Rounded as they are, a few channels of
-GPT-2 would take all the levels. So both are centred first, and each input channel's spread is shared evenly
-between the input and the weights (SmoothQuant: Xiao et al., arXiv 2211.10438).
+XLA cannot call out to LiteRT, so the decoding step around the passes is a plain graph, in which only the
+functions marked `ops.fused` are compiled. The model keeps its own weights.
 """
 
 import functools
-import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from gpt_keras import identity
-from gpt_keras.backends.active import using
-from gpt_keras.backends.litert import Map, Maps
-from gpt_keras.backends.xla import Backend
+from gpt_keras.backends.eight_bits.programs import Programs
+from gpt_keras.backends.eight_bits.runtime import HostMemory
+from gpt_keras.backends.xla import Backend, for_backward
+from gpt_keras.memory import Memory
 from gpt_keras.model import Transformer
-
-# Model-written. Inputs' centres and spreads are measured on it.
-_CALIBRATION = """By the time the ferry reached the island, the rain had stopped. "Is that your house?" she \
-asked, and he laughed: it was only the lighthouse.
-
-Officials said on Tuesday that prices rose 3.4% in 2015, the largest increase for nearly a decade. \
-Researchers at the university (who were not involved) believe the data may be wrong. To try it yourself, \
-open the file, choose a new name and click Save. I really loved this game, but the ending was awful!"""
-_QUIET = 0.5  # A channel that this short text leaves quiet may not stay so: all gain this much of the mean.
-_CHUNK = 2**18  # Weights rounded at a time, so that no float32 copy of a whole matrix is made.
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from gpt_keras.shapes import sizes
 
 _lock = threading.Lock()
 _kept: weakref.WeakKeyDictionary[Transformer, "Rounded"] = weakref.WeakKeyDictionary()
 
 
-def backend(model: Transformer, both_ways: bool) -> "Rounded":
-    """The model's one 8-bit backend, with its weights as they are now. Gradients need them `both_ways`."""
+def backend(model: Transformer) -> "Rounded":
+    """The model's one 8-bit backend, with its weights as they are now."""
     with _lock:
+        digest = identity.digest(model)
         if model not in _kept:
-            _kept[model] = Rounded(model)
-        _kept[model].refresh(model, both_ways)
+            _kept[model] = Rounded(model, Programs(model, digest))
+        elif _kept[model].programs.digest != digest:
+            _kept[model].programs = Programs(model, digest)
         return _kept[model]
 
 
-def weights(model: Transformer) -> list[keras.Variable]:
-    """The matrices that a pass multiplies by."""
-    return [model.output_matrix, *(weight for weight in model.weights if weight.name == "kernel")]
-
-
 class Rounded(Backend):
-    """LiteRT does the products. XLA cannot call out to it, so the program around them is a plain graph."""
-
-    def __init__(self, model: Transformer) -> None:
-        self._weights = weights(model)
-        self._numbers = {id(weight): number for number, weight in enumerate(self._weights)}
-        self._made_on, self._both_ways = "", False
-
-    def refresh(self, model: Transformer, both_ways: bool) -> None:
-        digest = identity.digest(model)
-        both_ways = both_ways or self._both_ways  # Once made, the other direction is kept.
-        if digest == self._made_on and both_ways == self._both_ways:
-            return
-        inputs = _measure_inputs(model)
-        maps, centres = [], []
-        for weight in self._weights:
-            weight_OI = identity.values(weight)
-            centre_I, spread_I = inputs[id(weight)]
-            maps.append(_round(weight_OI, spread_I))
-            centres.append((centre_I, weight_OI @ centre_I))
-        threads = tf.config.threading.get_intra_op_parallelism_threads() or _CORES
-        if both_ways:
-            maps += [one.transposed() for one in maps]
-        self._maps = Maps(maps, threads)
-        self._centres = centres
-        self._made_on, self._both_ways = digest, both_ways
+    def __init__(self, model: Transformer, programs: Programs) -> None:
+        self.programs, self._config, self._output_id = programs, model.config, id(model.output_matrix)
+        self._views: dict[int, np.ndarray] = {}  # Of the last pass's memories, by their addresses.
 
     def program(self, function: Callable[..., Any], inputs: tuple | None) -> Callable[..., Any]:
         # Not on the single-threaded executor, whose nested calls deadlock when the thread pool is small.
@@ -86,34 +49,88 @@ class Rounded(Backend):
             try:
                 return graph(*tensors)
             except tf.errors.UnknownError as error:
-                if "KeyboardInterrupt" in error.message:  # Ctrl-C during a product comes back as this.
+                if "KeyboardInterrupt" in error.message:  # Ctrl-C during a pass comes back as this.
                     raise KeyboardInterrupt from None
                 raise
 
         return run
 
+    def forward(
+        self, model: Any, inputs: tf.Tensor, memories: Sequence[Memory], shifts_BLD: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, Memory]:
+        config, (rows, steps) = self._config, sizes(inputs)[:2]
+        if shifts_BLD is None:
+            shifts_BLD = tf.zeros([rows, config.layers, config.attention_width])
+        given = [inputs, shifts_BLD, *tf.nest.flatten(memories)]
+        hidden_BTD, entries_MBHTK = _on_host(self._run_forward, given, outputs=2)
+        hidden_BTD.set_shape([*inputs.shape[:2], config.width])
+        entries_MBHTK.set_shape(
+            [2 * config.layers, inputs.shape[0], config.memory_heads, inputs.shape[1], config.key_width]
+        )
+        entries = tf.unstack(entries_MBHTK)
+        new = Memory(tuple(entries[: config.layers]), tuple(entries[config.layers :]), tf.fill([rows], steps))
+        if memories and memories[0].mem_k[0].shape.is_fully_defined():
+            # Each memory's rows get a gradient of their own, so that a tape pays only for those it watches.
+            shares = [tf.split(tensor, len(memories)) for tensor in (hidden_BTD, inputs, shifts_BLD)]
+            hidden_BTD = tf.concat(list(map(self._with_gradient, *shares, memories)), 0)
+        return hidden_BTD, new
+
+    def _with_gradient(
+        self, hidden_BTD: tf.Tensor, inputs: tf.Tensor, shifts_BLD: tf.Tensor, memory: Memory
+    ) -> tf.Tensor:
+        """`hidden`, with gradients for the memory's keys and values, and for inputs that are embeddings."""
+        held = [for_backward(tensor) for tensor in (inputs, shifts_BLD, *tf.nest.flatten(memory))]
+        backend = weakref.proxy(self)
+
+        def backward(upstream_BTD: tf.Tensor) -> list[tf.Tensor | None]:
+            inputs, shifts_BLD, *tensors, lengths_B = (tensor() for tensor in held)
+            given = [upstream_BTD, inputs, shifts_BLD, *tensors, lengths_B]
+            for_inputs, by_slot, by_width = _on_host(backend._run_backward, given, outputs=3)
+            factors = zip(tf.unstack(by_slot, len(tensors)), tf.unstack(by_width, len(tensors)), strict=True)
+            for_memory = [tf.matmul(*both, transpose_a=True) for both in factors]
+            return [
+                tf.ensure_shape(for_inputs, inputs.shape) if inputs.dtype.is_floating else None,
+                *(tf.ensure_shape(gradient, tensors[0].shape) for gradient in for_memory),
+            ]
+
+        return _depending_on([inputs, *memory.mem_k, *memory.mem_v], hidden_BTD, backward)
+
+    def _run_forward(self, inputs: np.ndarray, shifts_BLD: np.ndarray, *flat: np.ndarray) -> Any:
+        size, views, memories = 2 * self._config.layers + 1, {}, []
+        for first in range(0, len(flat), size):
+            *arrays, lengths_B = flat[first : first + size]
+            # The program knows a memory by its arrays. A view holds its tensor, so no other has that address.
+            by_address = {array.__array_interface__["data"][0]: array for array in arrays}
+            views |= {address: self._views.get(address, array) for address, array in by_address.items()}
+            known = [views[address] for address in by_address] if len(by_address) == len(arrays) else arrays
+            memories.append(HostMemory(known, lengths_B))
+        self._views = views
+        return self.programs.forward(inputs, memories, shifts_BLD)
+
+    def _run_backward(self, upstream_BTD: np.ndarray, inputs: np.ndarray, shifts_BLD: Any, *flat: Any) -> Any:
+        return self.programs.backward(inputs, HostMemory(flat[:-1], flat[-1]), shifts_BLD, upstream_BTD)
+
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        number = self._numbers[id(weight_OI)]
-
-        def centred(x_RI: np.ndarray) -> np.ndarray:
-            centre_I, offset_O = self._centres[number]
-            y_RO = self._maps.apply(number, x_RI - centre_I)
-            y_RO += offset_O
-            return y_RO
-
-        return _linear(x_RI, centred, weight_OI.shape[0], lambda dy: self._back(number, dy))
+        return self._product(x_RI, weight_OI, is_back=False)
 
     def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        if id(weight_OI) not in self._numbers:
-            # An embedding that is not also the output. Only PPLM's look-ahead multiplies by it.
-            return super().blend(y_RO, weight_OI)
-        number = self._numbers[id(weight_OI)]
-        return _linear(
-            y_RO, lambda y: self._back(number, y), weight_OI.shape[1], lambda dx: self._maps.apply(number, dx)
-        )
+        return self._product(y_RO, weight_OI, is_back=True)
 
-    def _back(self, number: int, y_RO: np.ndarray) -> np.ndarray:
-        return self._maps.apply(len(self._numbers) + number, y_RO)
+    def _product(self, x: tf.Tensor, weight_OI: Any, is_back: bool) -> tf.Tensor:
+        """Outside `forward`, only the output matrix is rounded. Its gradient is the other direction."""
+        if id(weight_OI) != self._output_id:
+            return (super().blend if is_back else super().project)(x, weight_OI)
+        backend, widths = weakref.proxy(self), tuple(weight_OI.shape)
+
+        def multiply(x: tf.Tensor, is_back: bool) -> tf.Tensor:
+            def on_host(x: np.ndarray) -> list[np.ndarray]:
+                return [backend.programs.blend(x) if is_back else backend.programs.logits(x)]
+
+            (y,) = _on_host(on_host, [x], outputs=1)
+            y.set_shape([x.shape[0], widths[is_back]])
+            return y
+
+        return _depending_on([x], multiply(x, is_back), lambda upstream: multiply(upstream, not is_back))
 
     def write(self, old_BHSK: tf.Tensor, slots_BT: tf.Tensor, new_BHTK: tf.Tensor) -> tf.Tensor:
         """In place, where a plain graph's scatter would copy the whole memory for every token."""
@@ -140,60 +157,16 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-def _linear(x: tf.Tensor, forth: Callable, width: int, back: Callable) -> tf.Tensor:
-    """Rounding has no gradient, so that of a map is the same map in the other direction."""
-
-    def call(function: Callable, x: tf.Tensor, width: int) -> tf.Tensor:
-        y = tf.numpy_function(function, [tf.cast(x, tf.float32)], tf.float32, stateful=False)
-        y.set_shape([x.shape[0], width])
-        return tf.cast(y, x.dtype)
-
-    input_width = x.shape[1]  # The gradient must not hold `x` itself: see `xla._for_backward`.
-
-    @tf.custom_gradient
-    def apply(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        def gradient(dy: tf.Tensor) -> tf.Tensor:
-            return call(back, dy, input_width)
-
-        return call(forth, x, width), gradient
-
-    return apply(x)
+def _depending_on(sources: Sequence[tf.Tensor], result: tf.Tensor, backward: Callable[..., Any]) -> tf.Tensor:
+    """`result`, which a tape carries back to the `sources` through `backward`."""
+    return tf.custom_gradient(lambda *_: (tf.identity(result), backward))(*sources)
 
 
-def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """The centre and spread of each matrix's input channels, by the id of the matrix."""
-    found = {}
+def _on_host(function: Callable[..., Any], tensors: Sequence[tf.Tensor], outputs: int) -> list[tf.Tensor]:
+    """`function` of NumPy views of the tensors. `tf.numpy_function` would copy them. No tape sees this."""
 
-    class Measuring(Backend):
-        def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-            usual_RI = np.asarray(x_RI, np.float32)[1:]  # The first position is unlike any other.
-            found[id(weight_OI)] = usual_RI.mean(0), usual_RI.std(0)
-            return super().project(x_RI, weight_OI)
+    def on_views(*given: tf.Tensor) -> Any:
+        return list(function(*(np.asarray(memoryview(tensor)) for tensor in given)))
 
-    ids = [model.tokenizer.start_id, *model.tokenizer.encode(_CALIBRATION)][: model.config.context]
-    with using(Measuring()):
-        model(tf.constant([ids]))
-    return found
-
-
-def _round(weight_OI: np.ndarray, spread_I: np.ndarray) -> Map:
-    """The matrix in 8 bits, for inputs whose channels have this spread."""
-    outputs, inputs = weight_OI.shape
-    rows_at_once = max(1, _CHUNK // inputs)
-    chunks = [slice(first, first + rows_at_once) for first in range(0, outputs, rows_at_once)]
-
-    # Scaling each input channel by `before`, and its weights by the inverse, gives both the same spread.
-    mean_I = weight_OI.mean(0)
-    variance_I = sum(np.square(weight_OI[chunk] - mean_I).sum(0) for chunk in chunks) / outputs
-    weight_spread_I = np.sqrt(variance_I) + 1e-12
-    input_spread_I = spread_I + _QUIET * spread_I.mean() + 1e-12
-    before_I = np.sqrt(weight_spread_I / input_spread_I)
-
-    # Each row then gets the scale, `after`, at which its largest weight is level 127.
-    after_O = np.empty(outputs, np.float32)
-    levels_OI = np.empty(weight_OI.shape, np.int8)
-    for chunk in chunks:
-        smooth = (weight_OI[chunk] - mean_I) / before_I
-        after_O[chunk] = np.abs(smooth).max(1) / 127 + 1e-20
-        levels_OI[chunk] = np.rint(smooth / after_O[chunk, None])
-    return Map(after_O, levels_OI, before_I, np.ones_like(after_O), mean_I)
+    found = tf.py_function(on_views, tensors, [tf.float32] * outputs)
+    return [tf.stop_gradient(tensor) for tensor in found]

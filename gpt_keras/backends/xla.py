@@ -21,7 +21,9 @@ class Backend:
         """`function` compiled for each shape or, given its `inputs`' specs, one graph for all shapes."""
         return tf.function(function, inputs, jit_compile=not inputs, autograph=False)
 
-    def forward(self, model: Any, inputs: tf.Tensor, memories: Any, shifts_BLD: tf.Tensor | None = None) -> Any:
+    def forward(
+        self, model: Any, inputs: tf.Tensor, memories: Any, shifts_BLD: tf.Tensor | None = None
+    ) -> Any:
         """`model.forward` for decoding: the hidden states, and the new positions' memory."""
         shifts = None if shifts_BLD is None else tf.split(shifts_BLD, model.config.layers, 1)
         return model.forward(inputs, memories, value_shifts=shifts)
@@ -83,7 +85,7 @@ def _real_transpose(x: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    x, weight = _for_backward(x_RI), _for_backward(weight_OI)
+    x, weight = for_backward(x_RI), for_backward(weight_OI)
 
     def backward(upstream_RO: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return _out_to_in(upstream_RO, weight()), tf.matmul(upstream_RO, x(), transpose_a=True)
@@ -93,7 +95,7 @@ def _project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Call
 
 @tf.custom_gradient
 def _blend_few(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    y, weight = _for_backward(y_RO), _for_backward(weight_OI)
+    y, weight = for_backward(y_RO), for_backward(weight_OI)
 
     def backward(upstream_RI: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return _in_to_out(upstream_RI, weight()), tf.matmul(y(), upstream_RI, transpose_a=True)
@@ -101,7 +103,7 @@ def _blend_few(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callab
     return _out_to_in(y_RO, weight_OI), backward
 
 
-def _for_backward(tensor: tf.Tensor) -> Callable[[], tf.Tensor]:
+def for_backward(tensor: tf.Tensor) -> Callable[[], tf.Tensor]:
     """Gives `tensor` back to a custom gradient, without keeping its graph alive.
 
     TensorFlow keeps each custom gradient that it has traced for as long as the process lives. One that held a

@@ -4,8 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from decoding import About, Classifier, Control, Topic, generate_samples
+from decoding.engine import reading
 from gpt_keras.backends import int8
-from gpt_keras.backends.active import using
+from gpt_keras.backends.active import current, using
 from training.control import train_control
 
 PROMPT = "The potato"
@@ -13,7 +14,9 @@ PROMPT = "The potato"
 
 def uncached_log_probs(model, sample):
     ids = [model.tokenizer.start_id, *model.tokenizer.encode(PROMPT), *sample.token_ids]
-    log_probs = tf.nn.log_softmax(model(np.array([ids[:-1]]))[0]).numpy()
+    log_probs = tf.nn.log_softmax(
+        model.logits(current().forward(model, tf.constant([ids[:-1]]), [])[0])[0]
+    ).numpy()
     return log_probs[np.arange(len(ids) - 1), ids[1:]][-len(sample.token_ids) :]
 
 
@@ -24,7 +27,7 @@ def test_beams_score_their_tokens_as_an_uncached_pass_does(tiny_llama):
 
 def test_eight_bits_score_their_tokens_as_an_uncached_pass_in_eight_bits_does(tiny_llama):
     (sample,) = generate_samples(tiny_llama, PROMPT, quantize="int8", greedy=True, length=6)
-    with using(int8.backend(tiny_llama, False)):
+    with using(int8.backend(tiny_llama)):
         np.testing.assert_allclose(sample.log_probs, uncached_log_probs(tiny_llama, sample), atol=0.05)
 
 
@@ -38,3 +41,11 @@ def test_all_kinds_of_steering_work_together_and_leave_the_clean_memory_alone(
     np.testing.assert_allclose(plain.log_probs, uncached_log_probs(model, plain), atol=1e-2)
     (steered,) = generate_samples(model, PROMPT, steer=steer, seed=1, length=12)
     assert steered.token_ids != plain.token_ids
+
+
+def test_a_long_prompt_is_read_in_pieces_as_it_would_be_whole(tiny_llama, monkeypatch):
+    monkeypatch.setattr(reading, "_TOKENS_IN_A_PASS", 8)
+    ids = tf.constant(np.random.default_rng(0).integers(1, 99, (2, 21)), tf.int32)
+    in_pieces, whole = reading.read_in_pieces(tiny_llama, ids), tiny_llama.forward(ids)
+    for found, expected in zip(*map(tf.nest.flatten, (in_pieces, whole)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)

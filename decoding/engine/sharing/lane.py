@@ -20,6 +20,7 @@ class Lane:
 
     def __init__(self, config: Config, slots: int) -> None:
         self.entries_2LHSK = _fresh_pages(2, config.layers, config.memory_heads, slots, config.key_width)
+        self.arrays = self._views()  # Made anew whenever the lane changes other than by `write`.
         self.hidden_SD = _fresh_pages(slots, config.width)
         self.length = 0  # The slots that the next pass sees, and after which it writes.
         self.known: list[int] = []  # The first slots hold these tokens, as the unsteered model reads them.
@@ -49,11 +50,17 @@ class Lane:
 
     def assign(self, memory: Memory) -> None:
         """Take the keys and values that a method has made or changed."""
+        is_changed = False
         for kept_LHSK, own, given in zip(self.entries_2LHSK, self._tensors, memory.tensors, strict=True):
             for layer, tensor in enumerate(given):
                 if tensor is not own[layer]:
                     kept_LHSK[layer] = np.asarray(memoryview(tensor))[0]
-                    self.known = []
+                    self.known, is_changed = [], True
+        if is_changed:
+            self.arrays = self._views()
+
+    def _views(self) -> list[np.ndarray]:
+        return [layer_HSK[None] for part_LHSK in self.entries_2LHSK for layer_HSK in part_LHSK]
 
     @cached_property
     def _tensors(self) -> tuple[tuple[tf.Tensor, ...], tuple[tf.Tensor, ...]]:

@@ -3,7 +3,7 @@
 Axis letters: R lanes, 2 keys and values, L layers. The others are as in `gpt_keras.shapes`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,14 @@ import tensorflow as tf
 
 from decoding.engine.sharing.lane import Lane
 from gpt_keras import Memory, Transformer
-from gpt_keras.backends.active import using
-from gpt_keras.backends.xla import Backend
+from gpt_keras.backends.xla import EXACT
 
 
 class Passes:
     """One thread may use it at a time."""
 
-    def __init__(self, model: Transformer, backend: Backend) -> None:
-        self._model, self._backend, config = model, backend, model.config
+    def __init__(self, model: Transformer) -> None:
+        self._model, config = model, model.config
         self._lanes: list[Lane] = []  # Those of the pass that is running.
         self.no_shifts_1LD = np.zeros([1, config.layers, config.attention_width], np.float32)
 
@@ -28,25 +27,30 @@ class Passes:
         shifts = tf.TensorSpec([None, config.layers, config.attention_width])
         hidden = tf.TensorSpec([None, config.width])
         layers = (tf.TensorSpec([None, config.memory_heads, None, config.key_width]),) * config.layers
-        self._forward = self._graph(self._trace_forward, ids, lengths, shifts)
-        self.logits = self._graph(model.logits, hidden)
-        self.value_gradient = self._graph(
-            self._trace_gradient, ids, Memory(layers, layers, lengths), shifts, hidden
+        self._forward = EXACT.program(self._trace_forward, (ids, lengths, shifts))
+        self.logits = EXACT.program(model.logits, (hidden,))
+        self.value_gradient = EXACT.program(
+            self._trace_gradient, (ids, Memory(layers, layers, lengths), shifts, hidden)
         )
 
     def forward(
         self, lanes: Sequence[Lane], ids_RT: np.ndarray, shifts_RLD: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The hidden states [R, T, D] and entries [R, 2, L, H, T, K] of tokens that follow each lane's."""
-        if shifts_RLD is None:
-            shifts_RLD = self.no_shifts_1LD
+        shifts_RLD = self.no_shifts_1LD if shifts_RLD is None else shifts_RLD
+        hidden_RTD, entries_2LRHTK = self._run(lanes, ids_RT, shifts_RLD)
+        return hidden_RTD, np.moveaxis(entries_2LRHTK, 2, 0)
+
+    def _run(
+        self, lanes: Sequence[Lane], ids_RT: np.ndarray, shifts_RLD: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         lengths_R = np.array([lane.length for lane in lanes], np.int32)
         self._lanes[:] = lanes
         try:
             hidden_RTD, entries_2LRHTK = self._forward(ids_RT, lengths_R, shifts_RLD)
         finally:
             self._lanes.clear()
-        return hidden_RTD.numpy(), np.moveaxis(np.asarray(memoryview(entries_2LRHTK)), 2, 0)
+        return hidden_RTD.numpy(), np.asarray(memoryview(entries_2LRHTK))
 
     def read_some(self, lanes: Sequence[Lane], most_tokens: int) -> int:
         """Read about `most_tokens` of what these lanes have unread, in one pass, and return how many."""
@@ -62,7 +66,7 @@ class Passes:
 
     def _trace_forward(self, ids_RT: tf.Tensor, lengths_R: tf.Tensor, shifts_RLD: tf.Tensor) -> Any:
         memory: Any = _MemoryOfLanes(self._lanes, lengths_R, self._model.config.layers)
-        hidden_RTD, entries = self._model.forward(ids_RT, [memory], value_shifts=_by_layer(shifts_RLD))
+        hidden_RTD, entries = EXACT.forward(self._model, ids_RT, [memory], shifts_RLD)
         return hidden_RTD, tf.stack([tf.stack(entries.mem_k), tf.stack(entries.mem_v)])
 
     def _trace_gradient(
@@ -71,21 +75,8 @@ class Passes:
         """A gradient at the newest token's hidden state, carried back to the memory's values."""
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(memory.mem_v)
-            hidden_B1D, _ = self._model.forward(ids_B1, memory, value_shifts=_by_layer(shifts_BLD))
+            hidden_B1D, _ = EXACT.forward(self._model, ids_B1, [memory], shifts_BLD)
         return tape.gradient(hidden_B1D, memory.mem_v, pull_BD[:, None])
-
-    def _graph(self, function: Callable[..., Any], *inputs: Any) -> Callable[..., Any]:
-        backend = self._backend
-
-        def run(*tensors: Any) -> Any:
-            with using(backend):
-                return function(*tensors)
-
-        return backend.program(run, inputs)
-
-
-def _by_layer(shifts_RLD: tf.Tensor) -> list[tf.Tensor]:
-    return [tf.expand_dims(shift_RD, 1) for shift_RD in tf.unstack(shifts_RLD, axis=1)]
 
 
 @dataclass(eq=False)

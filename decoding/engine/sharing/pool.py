@@ -13,7 +13,7 @@ from decoding.engine.sharing.passes import Passes
 from decoding.engine.sharing.pieces import Pieces
 from decoding.engine.sharing.shelf import Shelf
 from gpt_keras import Transformer
-from gpt_keras.backends.xla import Backend
+from gpt_keras.backends.xla import EXACT, Backend
 
 _READ_IN_A_TURN = 256  # Tokens. A long prompt is read in parts, so that the other rows go on meanwhile.
 
@@ -23,7 +23,7 @@ class Pool:
 
     def __init__(self, model: Transformer, backend: Backend) -> None:
         self._model, self._shelf = model, Shelf(model.config)
-        self._passes, self.pieces = Passes(model, backend), Pieces(model, backend)
+        self._passes, self.pieces = _passes(model, backend), Pieces(model, backend)
 
     def admit(self, row: Row) -> Member:
         return Member(self._model, row, self._shelf, self._passes, self.pieces)
@@ -75,6 +75,14 @@ class Pool:
                 known_V = log_probs_V[: self._model.tokenizer.vocab_size]
                 tokens.append(with_alternatives(token, known_V, alternatives))
         return tokens
+
+
+def _passes(model: Transformer, backend: Backend) -> Passes:
+    if backend is EXACT:
+        return Passes(model)
+    from decoding.engine.sharing.rounded_passes import RoundedPasses  # It needs an optional package.
+
+    return RoundedPasses(model)
 
 
 @contextmanager
