@@ -48,10 +48,11 @@ def post(address: str, **options: Any) -> Iterator[requests.Response]:
 
 
 def stream(address: str, fields: dict[str, Any]) -> Streamed:
-    started, text, arrivals, usage = time.perf_counter(), "", [], {}
+    started, text, arrivals = time.perf_counter(), "", []
+    usage: dict[str, Any] = {}
     with post(address, json=fields | {"stream": True, "stream_options": {"include_usage": True}}) as response:
         response.raise_for_status()
-        for line in response.iter_lines(chunk_size=None):
+        for line in response.iter_lines():  # The reply is chunked, so no line waits for a buffer to fill.
             if not line.startswith(b"data: {"):
                 continue
             chunk = json.loads(line.removeprefix(b"data: "))

@@ -64,7 +64,7 @@ def send(address: str, offer: dict[str, Any], number: int) -> str:
             return "bad and refused" if is_refused else "FAILED"
     if kind == "dropped":
         with served.post(address, json=fields | {"max_tokens": 2000, "stream": True}) as response:
-            return "dropped after a token" if next(response.iter_lines(chunk_size=None)) else "FAILED"
+            return "dropped after a token" if next(response.iter_lines()) else "FAILED"
     if kind == "streamed":
         return "good and answered" if served.stream(address, fields).usage else "FAILED"
     with served.post(address, json=fields) as response:

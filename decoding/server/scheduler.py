@@ -50,7 +50,7 @@ class Scheduler:
         finally:
             self._is_stopping = True
             self._take_arrivals()
-            for ticket, *_ in (*self._waiting, *self.running):
+            for ticket in [ticket for ticket, _ in self._waiting] + [row.ticket for row in self.running]:
                 ticket.close(stopping())
 
     def _take_arrivals(self) -> None:

@@ -34,9 +34,10 @@ def warm_up(model: Transformer, pool: Pool, assets: Assets, quantize: str | None
     step([description])
     for goal in _one_of_each_shape(model, assets):
         step([goal])
-    a_control = [by_class[None] for by_class in assets.goals["control"].values()][:1]
-    for goals in ([], [description], [description] * 2, *[a_control] * len(a_control)):
-        step(goals, traced=True)
+    for count in (0, 1, 2):
+        step([description] * count, traced=True)
+    for by_class in list(assets.goals["control"].values())[:1]:
+        step([by_class[None]], traced=True)
 
 
 def _one_of_each_shape(model: Transformer, assets: Assets) -> list[Goal]:

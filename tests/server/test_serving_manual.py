@@ -4,21 +4,20 @@ import re
 import shlex
 from pathlib import Path
 
-from decoding import About, Tone, generate_text
 from decoding.server.presets import read_presets
 
 PAGE = (Path(__file__).parents[2] / "docs/serving.md").read_text("utf-8")
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.S))
 
 
-def test_the_python_client(server, served_model, capsys):
+def test_the_python_client(server, capsys):
     names, (code, addresses) = {}, re.subn(r'http://[^/"]+', server.url, BLOCKS["py"])
     assert addresses == 1
     exec(code.replace("gpt2", "tiny"), names)
     names["client"].close()
-    steer = [About("a storm at sea"), Tone("ominous", 0.6)]
-    expected = generate_text(served_model, "The lake", steer=steer, seed=1, whole_sentences=True)
-    assert capsys.readouterr().out == f"{expected}\n"
+    goals = {"about": {"text": "a storm at sea"}, "tone": {"text": "ominous", "weight": 0.6}}
+    reply = server.post(json={"prompt": "The lake", "seed": 1, "whole_sentences": True} | goals)
+    assert capsys.readouterr().out == reply.json()["choices"][0]["text"] + "\n"
 
 
 def test_the_body_that_curl_sends(server):
