@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -6,30 +7,42 @@ import numpy as np
 import pytest
 
 import gpt_keras
-from decoding import About, Classifier, Control, Topic, generate_samples, generate_text
+from decoding import About, Classifier, Control, Topic, generate_samples
 from decoding.export import main
 from gpt_keras.adapters import ValueShift
+from gpt_keras.tokenizers import BPETokenizer
 
 CLIENT = """
-import json, sys
+import gc, json, sys
 sys.modules["gpt_keras"] = sys.modules["decoding"] = None
 import tensorflow as tf, tokenizers
-served = tf.saved_model.load("served")
+[generate] = tf.saved_model.load("served").signatures.values()
+gc.collect()  # The signature is all that is kept.
 ids = tokenizers.Tokenizer.from_file("served/tokenizer.json").encode("The potato").ids
-print([served.generate(ids, **call)["token_ids"].numpy().tolist() for call in json.loads(sys.argv[1])])
-result = served.signatures["generate_text"](prompts=["A galaxy, "], seed=3)
-print(json.dumps([text.decode() for text in result["texts"].numpy()]))
+print([generate(prompt_ids=ids, **call)["token_ids"].numpy().tolist() for call in json.loads(sys.argv[1])])
 try:
-    served.generate(ids, seed=0, top_p=1.5)
+    generate(prompt_ids=ids, top_p=1.5)
 except tf.errors.InvalidArgumentError as error:
     print("top_p must be" in error.message)
 """
 
 
+def ids_only(model):
+    """The model with a tokenizer that cannot run in a graph. It is exported in a third of the time."""
+    layout = json.loads(model.tokenizer.serialized)
+    layout["added_tokens"][0]["lstrip"] = True
+    changed = gpt_keras.Transformer(model.config, BPETokenizer(json.dumps(layout).encode()))
+    changed.set_weights(model.get_weights())
+    return changed
+
+
 @pytest.mark.xla
-def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(tiny_llama, make_head, tmp_path):
-    """On a later family, since the manual's test exports a GPT."""
-    model, head = tiny_llama.with_tokens([" galaxy"]), make_head(tiny_llama)
+def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
+    tiny_llama, make_head, tmp_path, capsys
+):
+    """On a later family, since the other tests export a GPT."""
+    original = ids_only(tiny_llama)
+    model, head = original.with_tokens([" galaxy"]), make_head(original)
     model.save(tmp_path / "x.keras")
     flags = ["-B", "space", "-D", f"{head}:0.5", "--class_label", "1", "--about", "the war"]
     control = ValueShift.for_model(model, depth=2, width=48, tokens=model.config.vocab_size)
@@ -37,18 +50,18 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(tiny
     control.write(tmp_path / "c.keras")
     flags += ["--control", str(tmp_path / "c.keras")]
     main(["--model", str(tmp_path / "x.keras"), "--out", str(tmp_path / "served"), *flags])
+    assert re.search("notice: .* has no generate_text: .* sets lstrip", capsys.readouterr().err)
     calls = [
         {"seed": 1},
         {"seed": 2, "length": 150, "top_k": 20, "top_p": 0.8, "temperature": 0.7, "strength": 2.0},
         {"seed": 1, "length": 20, "strength": 0.0},
     ]
     printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
-    served, texts, refused = printed.decode().splitlines()
+    served, refused = printed.decode().splitlines()
     steer = [Topic("space"), Classifier(head, 1, 0.5), Control(tmp_path / "c.keras"), About("the war")]
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
     assert ours[0][:20] != ours[2] and len(ours[1]) > model.config.context
-    assert json.loads(texts) == [generate_text(model, "A galaxy, ", steer=steer, seed=3)]
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])

@@ -1,12 +1,9 @@
 """What an export holds beside its weights, and exports that cannot be written."""
 
-import gc
-import json
 import resource
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -15,11 +12,8 @@ from data.books import Book
 from data.download import SAMPLE
 from data.vocabulary import train_vocabulary
 from decoding.export import main
-from decoding.exports.saved_model import write_saved_model
-from decoding.settings import Settings
-from decoding.steering.goal import bind
 from gpt_keras.formats.pretrained import load_tokenizer
-from gpt_keras.tokenizers import BPETokenizer
+from tests.decoding.test_export import ids_only
 
 STORY = SAMPLE.read_text(encoding="utf-8")
 
@@ -68,29 +62,10 @@ def test_the_vocabulary_comes_back_from_transformers(from_scratch, peer_tokenize
     assert back.end_id == back.start_id == model.tokenizer.end_id
 
 
-@pytest.fixture(scope="module")
-def ids_only(tiny_tokenizer):
-    """A model whose tokenizer cannot run in a graph. That also makes it quick to export."""
-    layout = json.loads(tiny_tokenizer.serialized)
-    layout["added_tokens"][0]["lstrip"] = True
-    config = gpt_keras.Config(vocab_size=tiny_tokenizer.vocab_size, context=64, width=32, layers=1, heads=2)
-    return gpt_keras.Transformer(config, BPETokenizer(json.dumps(layout).encode()), stddev=0.25)
-
-
-def test_a_tokenizer_that_cannot_run_in_the_graph_leaves_token_ids(ids_only, tmp_path):
-    with pytest.warns(UserWarning, match="has no generate_text.*sets lstrip"):
-        write_saved_model(ids_only, bind(ids_only, [], Settings()), tmp_path)
-    [(name, generate)] = tf.saved_model.load(tmp_path).signatures.items()
-    gc.collect()  # The signature is all that is kept.
-    likeliest = int(ids_only(np.array([[ids_only.tokenizer.start_id, 7]]))[0, -1].numpy().argmax())
-    assert name == "serving_default"
-    assert generate(prompt_ids=[7], length=1, temperature=0.0)["token_ids"].numpy().tolist() == [likeliest]
-
-
 @pytest.mark.filterwarnings("ignore:the SavedModel takes token ids only")
 @pytest.mark.parametrize("form", ["hf", "saved_model"])
-def test_a_full_disk_gets_one_line_and_nothing_is_left(ids_only, refusal, tmp_path, form):
-    ids_only.save(tmp_path / "x.keras")
+def test_a_full_disk_gets_one_line_and_nothing_is_left(make_model, refusal, tmp_path, form):
+    ids_only(make_model(layers=1)).save(tmp_path / "x.keras")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:

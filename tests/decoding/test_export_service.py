@@ -57,7 +57,7 @@ def test_a_batch_of_strings_gets_the_librarys_texts(model, served, words, option
     assert strings(result["texts"]) == [sample.text for sample in ours]
     assert strings(result["finish_reasons"]) == [sample.finish_reason for sample in ours]
     assert result["seed"] == options["seed"]
-    if options == {"seed": 3}:
+    if words == {"about": "the army and soldiers"}:
         assert {sample.finish_reason for sample in ours} == {"end", "length"}
 
 
@@ -90,21 +90,21 @@ def test_token_ids_need_no_other_input_and_take_every_seed(model, served):
 
 
 def test_a_session_runs_it_from_the_signatures_defaults_as_a_model_server_does(model, folder):
-    signatures = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].signature_def
+    [graph] = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
+    operations = {node.op for function in graph.graph_def.library.function for node in function.node_def}
+    assert "StringLower" in operations and not any("PyFunc" in name for name in operations)
+    signatures = graph.signature_def
     assert set(signatures["serving_default"].inputs) - set(signatures["serving_default"].defaults) == {
         "prompt_ids"
     }
     signature = signatures["generate_text"]
-    inputs = {name: tf.make_ndarray(value) for name, value in signature.defaults.items()} | {
-        "prompts": PROMPTS
-    }
+    inputs = {name: tf.make_ndarray(value) for name, value in signature.defaults.items()}
+    inputs |= {"prompts": PROMPTS, "seed": 7}
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
-        texts, seed = session.run(
-            [signature.outputs[name].name for name in ("texts", "seed")],
-            {tensor.name: inputs[name] for name, tensor in signature.inputs.items()},
-        )
-    ours = generate_samples(model, PROMPTS, seed=int(seed))
+        feeds = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
+        texts = session.run(signature.outputs["texts"].name, feeds)
+    ours = generate_samples(model, PROMPTS, seed=7)
     assert [text.decode() for text in texts] == [sample.text for sample in ours]
 
 

@@ -32,9 +32,9 @@ PROMPTS = [
 ]
 
 
-@pytest.fixture(scope="module", params=["gpt-2", "gpt-1", "llama 2"])
+@pytest.fixture(scope="module", params=["gpt-1", "llama 2"])
 def model(request):
-    """Its vocabulary is padded."""
+    """With a padded vocabulary. `test_export_service.py` has GPT-2's kind."""
     tokenizer = of_kind(request.param)
     config = gpt_keras.Config(vocab_size=tokenizer.vocab_size + 5, context=200, width=4, layers=1, heads=1)
     return gpt_keras.Transformer(config, tokenizer)
