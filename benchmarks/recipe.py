@@ -94,7 +94,7 @@ def score(folders: list[RunFolder]) -> None:
     print(f"Trained on {len(seen):,} of {len(training):,} rows: {training.only(seen).token_count:,} tokens.")
 
     header("Perplexity", "Held-out books", "Held-out paragraphs")
-    for name in [MODEL, *(folder.path for folder in folders)]:
+    for name in [MODEL, *(str(folder.path) for folder in folders)]:
         model = gpt_keras.load(name)
         scorer = Scorer(model)
         batches = (ordered_batches(rows.thinned(SCORED_TOKENS), 8) for rows in (books, paragraphs))

@@ -27,7 +27,7 @@ def fingerprint(model: "Transformer") -> str:
     for block in model.blocks:
         for dense in (block.attn.c_attn, block.mlp.c_proj):
             hashed.update(np.asarray(dense.merged_kernel()[0], "<f4").tobytes())
-            if dense.use_bias:
+            if dense.bias is not None:
                 hashed.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
     return hashed.hexdigest()[:16]
 

@@ -70,6 +70,7 @@ class Batch(ABC):
             settings=stack_rows([_row_settings(row) for row in self._filled]),
             inputs=stack_rows([row.job.inputs for row in self._filled]),
             allowed=tf.constant(np.tile(self._drawable_V, (size, 1))),
+            alarms=tf.zeros([size, len(self._drawable_V)], tf.bool),
         )
         self._watched: list[int] = []  # The rows whose referees review the call that is under way.
         # For each row, the state before each token that its referee may still take back, by token count.
@@ -92,6 +93,8 @@ class Batch(ABC):
         self._watched = [number for number, row in enumerate(self.rows) if row.referee.is_watching()]
         if self._watched:
             given = given._replace(allowed=self._allowed())
+            if most_steps > 1:
+                given = given._replace(alarms=self._alarms())
             self._leave_bookmarks()
         if any(row.job.settings.logit_bias or row.job.settings.counts_tokens for row in self.rows):
             bias_BV = np.stack([row.bias(len(self._drawable_V)) for row in self._filled])
@@ -104,13 +107,17 @@ class Batch(ABC):
         """Hand a call's tokens to the rows, and follow those that have tokens taken back."""
         self.state = progress.state
         logits_BV = np.asarray(progress.logits) if any(row.needs_every_step for row in self.rows) else None
-        for number, tokens in enumerate(_tokens_of_rows(progress)[: len(self.rows)]):
-            row = self.rows[number]
-            count = len(row.draft)
+        tokens_of_rows = _tokens_of_rows(progress)[: len(self.rows)]
+        most_steps = max(map(len, tokens_of_rows))
+        for number, (row, tokens) in enumerate(zip(self.rows, tokens_of_rows, strict=True)):
+            if number in self._watched and progress.before and len(tokens) == most_steps:
+                self._bookmarks[number][len(row.draft) + most_steps - 1] = progress.before
             for token in tokens:
+                count = len(row.draft)
                 row.take(token, None if logits_BV is None else logits_BV[number])
-            if number in self._watched and len(row.draft) <= count and row.steps_left:
-                self._rewind(number)
+                if number in self._watched and len(row.draft) <= count and row.steps_left:
+                    self._rewind(number)
+                    break
 
     def _room(self) -> np.ndarray:
         return reading.room(self.state.text, self._window_size).numpy()
@@ -120,6 +127,13 @@ class Batch(ABC):
         for number in self._watched:
             allowed_BV[number] = self.rows[number].referee.allowed(self._drawable_V)
         return tf.constant(allowed_BV)
+
+    def _alarms(self) -> tf.Tensor:
+        alarms_BV = np.zeros([len(self._filled), len(self._drawable_V)], bool)
+        for number in self._watched:
+            if (alarms := self.rows[number].referee.alarms()) is not None:
+                alarms_BV[number, : len(alarms)] = alarms
+        return tf.constant(alarms_BV)
 
     def _leave_bookmarks(self) -> None:
         bookmark = self.state.bookmark()

@@ -18,7 +18,7 @@ from gpt_keras_common import program_cache
 # process ends, and would compile a second copy. So the limit lies above what the usual shapes come to.
 MAX_PROGRAMS = 64
 _lock = threading.Lock()
-_programs: weakref.WeakKeyDictionary[Transformer, OrderedDict[Hashable, Any]] = weakref.WeakKeyDictionary()
+_programs: weakref.WeakKeyDictionary[Transformer, OrderedDict[tuple, Any]] = weakref.WeakKeyDictionary()
 
 
 def compiled(

@@ -42,7 +42,9 @@ class Row:
     @property
     def needs_every_step(self) -> bool:
         """Whether the host has to see the next token, and its logits, before another is drawn."""
-        return bool(self._alternatives) or self.draft.settings.counts_tokens or self.referee.is_watching()
+        if self._alternatives or self.draft.settings.counts_tokens:
+            return True
+        return self.referee.is_watching() and self.referee.alarms() is None
 
     def bias(self, vocab_size: int) -> np.ndarray:
         """What `logit_bias` and the penalties for presence and frequency add to the next logits."""
@@ -62,7 +64,7 @@ class Row:
             if logits_V is not None and self._alternatives:
                 token = with_alternatives(token, logits_V[: draft.tokenizer.vocab_size], self._alternatives)
             draft.add(token)
-            if logits_V is not None and is_watched:
+            if is_watched:
                 self.referee.review(logits_V)
         elif draft.final_losses is None:
             draft.final_losses = token.losses

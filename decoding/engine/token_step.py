@@ -27,6 +27,7 @@ class Given(NamedTuple):
     inputs: tuple[Any, ...]  # For each method of the plan.
     allowed: tf.Tensor  # [B, V]: the tokens that may be drawn.
     bias: tf.Tensor | tuple[()] = ()  # [B, V], if any row has something to add to its logits.
+    alarms: tf.Tensor | tuple[()] = ()  # [B, V]: the tokens that end the call, for the host to see them.
 
 
 class Drawn(NamedTuple):
@@ -45,13 +46,15 @@ class Progress(NamedTuple):
     steps: tf.Tensor  # How many tokens each row drew.
     drawn: Drawn  # With time as a further, first axis.
     logits: tf.Tensor  # The clean logits of the last step.
+    before: State | tuple[()] = ()  # With alarms: a bookmark of the state before the last step.
 
 
 def no_progress(plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
     zeros_TB = tf.zeros([MAX_STEPS, sizes(steps_B)[0]])
     no_losses = (zeros_TB,) * sum(method.ranked_goals for method in plan.methods)
     nothing_drawn = Drawn(tf.cast(zeros_TB, tf.int32), zeros_TB, zeros_TB, no_losses)
-    return Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(sizes(given.allowed)))
+    before = state.bookmark() if tf.is_tensor(given.alarms) else ()
+    return Progress(state, tf.zeros_like(steps_B), nothing_drawn, tf.zeros(sizes(given.allowed)), before)
 
 
 def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B: tf.Tensor) -> Progress:
@@ -65,8 +68,11 @@ def advance(model: Transformer, plan: Plan, state: State, given: Given, steps_B:
             lambda earlier, new: tf.tensor_scatter_nd_update(earlier, [[time]], [new]), so_far.drawn, drawn
         )
         taken_B = so_far.steps + tf.cast(writing_B, tf.int32)
-        writing_B &= (taken_B < steps_B) & ~is_end(model, drawn.token)
-        return time + 1, writing_B, Progress(state, taken_B, log, view.clean.logits)
+        progress = Progress(state, taken_B, log, view.clean.logits)
+        if tf.is_tensor(given.alarms):
+            writing_B &= ~tf.reduce_any(writing_B & tf.gather(given.alarms, drawn.token, batch_dims=1))
+            progress = progress._replace(before=so_far.state.bookmark())
+        return time + 1, writing_B & (taken_B < steps_B) & ~is_end(model, drawn.token), progress
 
     def any_writing(time: tf.Tensor, writing_B: tf.Tensor, so_far: Progress) -> tf.Tensor:
         return tf.reduce_any(writing_B)

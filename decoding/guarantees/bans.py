@@ -7,12 +7,17 @@ the word, both are taken back. So longer words keep the chance that the model gi
 import functools
 import re
 
+import numpy as np
+
 from decoding.engine.draft import Draft
+from decoding.guarantees.healing import spellings
 from decoding.guarantees.rule import Redo, Rule
 from decoding.settings import MAX_PHRASE_CHARACTERS
+from gpt_keras.tokenizers import Tokenizer
 from gpt_keras_common.phrases import folded, whole_words
 
 _CONTEXT = 2 * MAX_PHRASE_CHARACTERS  # How far back a phrase may have begun, with room for runs of spaces.
+_PART = re.compile(r"[a-z0-9]+|.", re.DOTALL)
 
 
 class Bans(Rule):
@@ -35,6 +40,12 @@ class Bans(Rule):
         if any(following) or (following and draft.finish_reason):
             return Redo(keep=clear, avoid=True)
         return None
+
+    def alarms(self) -> np.ndarray | None:
+        draft = self.draft
+        if draft.settings.stops or self.firm_tokens() < len(draft):
+            return None
+        return _may_end_a_ban(draft.tokenizer, draft.settings.bans)
 
     def firm_tokens(self) -> int:
         return self._tokens_before_doubt(len(self.draft))
@@ -67,3 +78,19 @@ def _pattern(bans: tuple[str, ...]) -> tuple[re.Pattern[str], int]:
     """What finds the bans in folded text, and the longest one's size. A look-ahead finds overlapping ones."""
     phrases = [folded(phrase) for phrase in bans]
     return re.compile(f"(?=({whole_words(phrases).pattern}))"), max(map(len, phrases))
+
+
+@functools.lru_cache(maxsize=8)
+def _may_end_a_ban(tokenizer: Tokenizer, bans: tuple[str, ...]) -> np.ndarray:
+    """A mask with every token in which a ban can end, and some more. Only speed depends on it."""
+    last_parts = {_PART.findall(folded(phrase))[-1] for phrase in bans}
+    endings = {part[start:] for part in last_parts for start in range(len(part))}
+
+    def may_end(spelled: bytes) -> bool:
+        if not spelled.isascii():
+            return True
+        parts = _PART.findall(spelled.decode().lower())
+        goes_on_a_word = spelled[:1].isalnum()
+        return not last_parts.isdisjoint(parts) or (goes_on_a_word and parts[0] in endings)
+
+    return np.array([may_end(spelled) for spelled in spellings(tokenizer)])

@@ -75,11 +75,11 @@ def _continuing(tokenizer: Tokenizer, opening: Opening) -> np.ndarray:
 
 @functools.lru_cache(maxsize=16)
 def _beginning_with(tokenizer: Tokenizer, start: bytes) -> np.ndarray:
-    return np.array([spelled.startswith(start) for spelled in _spellings(tokenizer)])
+    return np.array([spelled.startswith(start) for spelled in spellings(tokenizer)])
 
 
 @functools.lru_cache(maxsize=2)
-def _spellings(tokenizer: Tokenizer) -> list[bytes]:
+def spellings(tokenizer: Tokenizer) -> list[bytes]:
     return [tokenizer.spell(token, None) for token in range(tokenizer.vocab_size)]
 
 

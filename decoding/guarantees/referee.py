@@ -31,8 +31,16 @@ class Referee:
         self._promised = 0  # A stream may have shown this many tokens.
 
     def is_watching(self) -> bool:
-        """Whether the next token has to be reviewed before another is drawn."""
+        """Whether the next token has to be reviewed."""
         return not self._draft.finish_reason and any(rule.is_watching() for rule in self._rules)
+
+    def alarms(self) -> np.ndarray | None:
+        """A mask of the tokens that it has to see before another is drawn, or None if that is all of them."""
+        count = len(self._draft)
+        if self._avoided.get(count) or count in self._dictated:  # These hold for one step only.
+            return None
+        masks = [rule.alarms() for rule in self._rules if rule.is_watching()]
+        return masks[0] if len(masks) == 1 else None
 
     def firm_tokens(self) -> int:
         """How many of the draft's tokens will never be taken back."""
@@ -55,11 +63,11 @@ class Referee:
     def objects(self) -> bool:
         return _first_objection(self._rules) is not None
 
-    def review(self, logits_V: np.ndarray) -> None:
-        """Judge the draft's newest token, which was drawn after these logits."""
+    def review(self, logits_V: np.ndarray | None) -> None:
+        """Judge the draft's newest token, which was drawn after these logits. With `alarms` it needs none."""
         if (redo := _first_objection(self._rules)) is not None:
             self._carry_out(redo, None)
-        else:
+        elif logits_V is not None:
             self._hear_proposals(logits_V)
         if not self._draft.finish_reason:
             self._promised = max(self._promised, self.firm_tokens())

@@ -27,8 +27,12 @@ class Rule:
         self.draft = draft
 
     def is_watching(self) -> bool:
-        """Whether it has to see the next token before another is drawn."""
+        """Whether it has to see the next token."""
         return True
+
+    def alarms(self) -> np.ndarray | None:
+        """A mask of the tokens that it has to see before another is drawn, or None if that is all of them."""
+        return None
 
     def allowed(self) -> np.ndarray | None:
         """A mask of the tokens that may come next, if that can be said beforehand."""

@@ -41,7 +41,7 @@ def _read(kind: str, item: object) -> list[Wish]:
     key = "text" if kind in DESCRIPTIONS else "name"
     if isinstance(item, str):
         parts = [item] if kind in DESCRIPTIONS else item.split(";")
-        split = goal_flags.weighted_description if kind in DESCRIPTIONS else goal_flags.weighted
+        split = goal_flags.weighted_description if kind in DESCRIPTIONS else goal_flags.split_weight
         return [Wish(kind, *split(part.strip())) for part in parts if part.strip()]
     if not isinstance(item, dict) or not isinstance(item.get(key), str):
         raise ValueError(

@@ -105,17 +105,22 @@ def weighted_names(given: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def weighted(text: str) -> tuple[str, float]:
-    """A name and the weight after its last colon, or 1. A file's name may have a colon of its own."""
+    """As `split_weight`, but a file's name may have a colon of its own."""
+    return (text, 1.0) if os.path.isfile(text) else split_weight(text)
+
+
+def split_weight(text: str) -> tuple[str, float]:
+    """A name and the weight after its last colon, or 1."""
     name, _, suffix = text.rpartition(":")
     try:
         weight = float(suffix)
     except ValueError:
         return text, 1.0
-    return (name, check_weight(weight)) if name and not os.path.isfile(text) else (text, 1.0)
+    return (name, check_weight(weight)) if name else (text, 1.0)
 
 
 def weighted_description(text: str) -> tuple[str, float]:
-    """As `weighted`, but "the 3:10 to Yuma", "John 3:16" and "Space: 1999" are plain words."""
+    """As `split_weight`, but "the 3:10 to Yuma", "John 3:16" and "Space: 1999" are plain words."""
     before, _, after = text.rpartition(":")
     is_time_or_verse = before[-1:].isdigit() and after.isdigit() and len(after) == 2
-    return (text, 1.0) if is_time_or_verse or after[:1].isspace() else weighted(text)
+    return (text, 1.0) if is_time_or_verse or after[:1].isspace() else split_weight(text)

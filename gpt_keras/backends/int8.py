@@ -96,7 +96,8 @@ class Rounded(Backend):
         return _depending_on([inputs, *memory.mem_k, *memory.mem_v], hidden_BTD, backward)
 
     def _run_forward(self, inputs: np.ndarray, shifts_BLD: np.ndarray, *flat: np.ndarray) -> Any:
-        size, views, memories = 2 * self._config.layers + 1, {}, []
+        size, memories = 2 * self._config.layers + 1, []
+        views: dict[int, np.ndarray] = {}
         for first in range(0, len(flat), size):
             *arrays, lengths_B = flat[first : first + size]
             # The program knows a memory by its arrays. A view holds its tensor, so no other has that address.

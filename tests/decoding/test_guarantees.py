@@ -216,3 +216,26 @@ def test_beams_keep_to_a_ban(tiny_model):
     words = {w for s in generate_samples(tiny_model, "The", **options) for w in re.findall(r"\w+", s.text)}
     samples = list(generate_samples(tiny_model, "The", ban=words, **options))
     assert words and len(samples) == 3 and not any(has(s.text, word) for s in samples for word in words)
+
+
+def test_a_ban_ends_a_call_only_at_its_alarms_and_the_text_does_not_depend_on_them(tiny_model, monkeypatch):
+    from decoding.engine import host_loop
+    from decoding.guarantees import bans
+
+    calls, accept = [], host_loop.Batch.accept
+    monkeypatch.setattr(host_loop.Batch, "accept", lambda *args: calls.append(1) or accept(*args))
+
+    def write():
+        calls.clear()
+        samples = generate_samples(
+            tiny_model, "The war", ban=["the", "a", "moon"], length=40, seed=0, num_samples=2
+        )
+        return [sample.token_ids for sample in samples], len(calls)
+
+    with_alarms, few_calls = write()
+    monkeypatch.setattr(bans, "_may_end_a_ban", lambda tokenizer, _: np.zeros(tokenizer.vocab_size, bool))
+    never_alarmed, _ = write()
+    monkeypatch.delattr(bans.Bans, "alarms")
+    step_by_step, many_calls = write()
+    assert with_alarms == never_alarmed == step_by_step
+    assert few_calls < many_calls and many_calls > 40  # So some tokens were taken back.

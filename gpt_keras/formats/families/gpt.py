@@ -1,6 +1,7 @@
 """OpenAI's two families: GPT-2, and GPT-1."""
 
 from dataclasses import replace
+from typing import Any
 
 from gpt_keras.config import Config
 from gpt_keras.formats.families.family import GELU_TANH_NAMES, Family, Stored, refuse_other_than
@@ -30,7 +31,7 @@ def _write_shared(config: Config) -> Stored:
 
 def _read_gpt2(stored: Stored) -> Config:
     name = stored.get("activation_function", "gelu_new")
-    activation = "gelu_tanh" if name in GELU_TANH_NAMES else name
+    activation: Any = "gelu_tanh" if name in GELU_TANH_NAMES else name
     return replace(_read_shared(stored), mlp_width=stored.get("n_inner"), activation=activation)
 
 
