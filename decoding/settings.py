@@ -30,7 +30,7 @@ CLASSIC = {
     "window": "oldest",
 }
 _LARGEST = 2**31 - 1
-_RANGES = {
+RANGES = {
     "length": Range(1, MAX_LENGTH, whole=True),
     "min_length": Range(0, MAX_LENGTH, whole=True),
     "num_samples": Range(1, MAX_SAMPLES, whole=True),
@@ -148,8 +148,8 @@ class Settings:
         value = getattr(self, name)
         if value is None and optional:
             return
-        if name in _RANGES:
-            _RANGES[name].check(name, value)
+        if name in RANGES:
+            RANGES[name].check(name, value)
         elif name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
         elif name in _SWITCHES and value not in (True, False, None):

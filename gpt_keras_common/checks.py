@@ -19,7 +19,7 @@ class Range:
 
     def check(self, name: str, value: object) -> None:
         if not self._holds(value):
-            raise ValueError(f"{name} must be {self._in_words()}, got {value!r}")
+            raise ValueError(f"{name} must be {self.in_words()}, got {value!r}")
 
     def _holds(self, value: object) -> bool:
         if not isinstance(value, numbers.Integral if self.whole else numbers.Real):
@@ -30,7 +30,7 @@ class Range:
         below = value < self.high if self.open_high else value <= self.high
         return bool(above and below)
 
-    def _in_words(self) -> str:
+    def in_words(self) -> str:
         kind = "a whole number" if self.whole else "a number"
         if self.high == math.inf:
             return f"{kind} above {self.low:,}" if self.open_low else f"{kind}, at least {self.low:,}"

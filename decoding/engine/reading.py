@@ -19,7 +19,7 @@ from gpt_keras import Memory, Transformer
 from gpt_keras.backends import active
 
 _MIN_SLOTS = 64
-_TOKENS_IN_A_PASS = 1024
+TOKENS_IN_A_PASS = 1024
 _PREFILL_INPUTS = (
     tf.TensorSpec([None, None], tf.int32),
     tf.TensorSpec([None], tf.int32),
@@ -103,12 +103,12 @@ def prefill(model: Transformer, ids_BT: tf.Tensor, sizes_B: tf.Tensor, slots: tf
 def read_in_pieces(model: Transformer, ids_BT: tf.Tensor) -> tuple[tf.Tensor, Memory]:
     """What `model.forward` gives. Read whole, a long text's attention would take the square of its length."""
     config, forward = model.config, active.current().forward
-    if config.context <= _TOKENS_IN_A_PASS:
+    if config.context <= TOKENS_IN_A_PASS:
         return forward(model, ids_BT, [])
 
     def read_on(hidden_BTD: tf.Tensor, memory: Memory) -> tuple[tf.Tensor, Memory]:
         done = tf.shape(hidden_BTD)[1]
-        more_BTD, new = forward(model, ids_BT[:, done : done + _TOKENS_IN_A_PASS], [memory])
+        more_BTD, new = forward(model, ids_BT[:, done : done + TOKENS_IN_A_PASS], [memory])
         mem_k, mem_v = tf.nest.map_structure(lambda *both: tf.concat(both, 2), memory.tensors, new.tensors)
         return tf.concat([hidden_BTD, more_BTD], 1), Memory(mem_k, mem_v, memory.lengths + new.lengths)
 
@@ -127,7 +127,7 @@ def _read_distinct(program: Callable[..., Text], slots: int, rows: Sequence[Sequ
     distinct = sorted(set(map(tuple, rows)), key=lambda ids: (len(ids), ids))
     parts = []
     for longest, similar in itertools.groupby(distinct, key=lambda ids: 1 << max(16, len(ids)).bit_length()):
-        while batch := list(itertools.islice(similar, max(1, _TOKENS_IN_A_PASS // longest))):
+        while batch := list(itertools.islice(similar, max(1, TOKENS_IN_A_PASS // longest))):
             sizes = [len(ids) for ids in batch]
             ids_BT = np.stack([np.pad(ids, (0, max(sizes) - len(ids))) for ids in batch])
             parts.append(program(*(tf.constant(value, tf.int32) for value in (ids_BT, sizes, slots))))

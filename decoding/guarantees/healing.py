@@ -12,7 +12,7 @@ from decoding.guarantees.rule import Rule
 from gpt_keras.chat import Messages
 from gpt_keras.tokenizers import Tokenizer
 
-_ANY_WORD = "a"
+ANY_WORD = "a"
 _MOST_TOKENS_IN_A_WORD = 8
 
 
@@ -44,9 +44,9 @@ class Healing(Rule):
 
 def _before_a_word(tokenizer: Tokenizer, prompt: str) -> Opening:
     """The tokens that the prompt would have if a word followed it. A blank line, too, then has other ones."""
-    *ids, word = [tokenizer.start_id, *tokenizer.encode(prompt + _ANY_WORD)]
+    *ids, word = [tokenizer.start_id, *tokenizer.encode(prompt + ANY_WORD)]
     spelled = tokenizer.spell(word, _previous(ids)).decode(errors="replace")
-    return Opening(prompt, ids, held_back=spelled.removesuffix(_ANY_WORD))
+    return Opening(prompt, ids, held_back=spelled.removesuffix(ANY_WORD))
 
 
 def _within_a_word(tokenizer: Tokenizer, whole: Opening) -> Opening:

@@ -33,7 +33,7 @@ class Backend:
             # Outside XLA: TensorFlow's own kernel is two to four times as fast with the weights on the left.
             return tf.transpose(tf.matmul(weight_OI, x_RI, transpose_b=True))
         if x_RI.shape[0] <= FEW_ROWS:
-            return _project_few(x_RI, tf.convert_to_tensor(weight_OI))
+            return project_few(x_RI, tf.convert_to_tensor(weight_OI))
         return tf.matmul(x_RI, weight_OI, transpose_b=True)
 
     def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
@@ -84,7 +84,7 @@ def _real_transpose(x: tf.Tensor) -> tf.Tensor:
 
 
 @tf.custom_gradient
-def _project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+def project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
     x, weight = for_backward(x_RI), for_backward(weight_OI)
 
     def backward(upstream_RO: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -6,7 +6,6 @@ from decoding import About, Classifier, Control, Tone, Topic, generate_samples, 
 from decoding.engine import reading
 from decoding.engine.row_settings import RowSettings, stack_rows
 from decoding.engine.view import View
-from decoding.export import main as export
 from decoding.settings import Settings
 from decoding.steering import pushing, tones
 from decoding.steering.goal import bind
@@ -81,6 +80,8 @@ def test_the_memories_hold_the_description_and_then_the_window(tiny_model, lengt
     tokenizer = tiny_model.tokenizer
     job = bind(tiny_model, About("the army", instead_of="a star"), Settings())
     texts = [[tokenizer.start_id, *range(1, size)] for size in (length, 7)]
+    size = reading.window_size(tiny_model, job.plan)
+    texts = [reading.window(tf.constant(ids), size).numpy().tolist() for ids in texts]
     state = reading.read_texts(tiny_model, job.plan, stack_rows([job.inputs] * 2), texts, [0, 0], 64)
     for memory, words in zip(state.methods[0].memories, ("the army", "a star"), strict=True):
         preface = tokenizer.encode(f"The following text is about {words}.\n\n")
@@ -128,13 +129,6 @@ def test_best_of_ranks_by_the_description_even_without_strength(tiny_model):
         return contrast(tiny_model, best, "the army")
 
     assert effect(5) > effect(-5)
-
-
-def test_a_saved_model_gives_the_same_tokens(tiny_model, tiny_model_path, tmp_path):
-    export(["--model", str(tiny_model_path), "--out", str(tmp_path / "served"), "--about", "the army"])
-    served, prompt_ids = tf.saved_model.load(tmp_path / "served"), tiny_model.tokenizer.encode(PROMPTS[0])
-    found = served.generate(prompt_ids, seed=0, length=70)["token_ids"].numpy().tolist()
-    assert found == written(tiny_model, WAR, length=70)[0].token_ids
 
 
 def test_a_control_learns_from_described_text(tiny_model, tmp_path, monkeypatch):

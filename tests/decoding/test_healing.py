@@ -10,7 +10,10 @@ from gpt_keras.formats.pretrained import load_tokenizer
 @pytest.mark.parametrize("options", [{"num_samples": 16, "top_p": 1}, {"beams": 2}])
 def test_a_last_space_joins_the_first_new_token(tiny_model, options):
     tokenizer = tiny_model.tokenizer
-    assert open_prompt(tokenizer, "The war ")[1:3] == ([tokenizer.start_id, *tokenizer.encode("The war")], " ")
+    assert open_prompt(tokenizer, "The war ")[1:3] == (
+        [tokenizer.start_id, *tokenizer.encode("The war")],
+        " ",
+    )
     for sample in generate_samples(tiny_model, "The war ", length=1, seed=0, **options):
         assert sample.prompt + sample.text == "The war" + tokenizer.decode(sample.token_ids)
     assert "".join(stream_text(tiny_model, "The war ", seed=0)) == generate_text(

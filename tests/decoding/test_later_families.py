@@ -44,7 +44,7 @@ def test_all_kinds_of_steering_work_together_and_leave_the_clean_memory_alone(
 
 
 def test_a_long_prompt_is_read_in_pieces_as_it_would_be_whole(tiny_llama, monkeypatch):
-    monkeypatch.setattr(reading, "_TOKENS_IN_A_PASS", 8)
+    monkeypatch.setattr(reading, "TOKENS_IN_A_PASS", 8)
     ids = tf.constant(np.random.default_rng(0).integers(1, 99, (2, 21)), tf.int32)
     in_pieces, whole = reading.read_in_pieces(tiny_llama, ids), tiny_llama.forward(ids)
     for found, expected in zip(*map(tf.nest.flatten, (in_pieces, whole)), strict=True):

@@ -21,7 +21,7 @@ def test_the_compiled_product_and_its_gradients_equal_matmul():
             y = tf.sin(product(x, weight))
         return [y, *tape.gradient(y, [x, weight])]
 
-    ours = functools.partial(with_gradients, xla._project_few)
+    ours = functools.partial(with_gradients, xla.project_few)
     found = tf.function(ours, jit_compile=True, autograph=False)(X_RI, WEIGHT_OI)
     expected = with_gradients(lambda x, weight: tf.matmul(x, weight, transpose_b=True), X_RI, WEIGHT_OI)
     for compiled, plain in zip(found, expected, strict=True):

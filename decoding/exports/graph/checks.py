@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from decoding.settings import _RANGES, MAX_PROMPT_CHARACTERS
+from decoding.settings import MAX_PROMPT_CHARACTERS, RANGES
 
 
 def checked(value: Any, holds: tf.Tensor, *message: str | tf.Tensor) -> Any:
@@ -16,10 +16,10 @@ def checked(value: Any, holds: tf.Tensor, *message: str | tf.Tensor) -> Any:
 
 def in_range(name: str, value: tf.Tensor) -> tf.Tensor:
     """The value of one of the library's options, held to the library's range."""
-    allowed = _RANGES[name]
+    allowed = RANGES[name]
     above = value > allowed.low if allowed.open_low else value >= allowed.low
     return checked(
-        value, above & (value <= allowed.high), f"{name} must be {allowed._in_words()}, got ", value
+        value, above & (value <= allowed.high), f"{name} must be {allowed.in_words()}, got ", value
     )
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from decoding.exports.graph.functions import shared
 from decoding.exports.graph.rows import Rows
 from decoding.exports.graph.strings import SPACE, starts_with, without_prefix
-from decoding.guarantees.healing import _ANY_WORD
+from decoding.guarantees.healing import ANY_WORD
 from gpt_keras import Transformer
 from gpt_keras.strings.graph_tokenizer import GraphTokenizer
 
@@ -35,11 +35,11 @@ class Prompts:
         before_word_B = tf.strings.regex_full_match(prompts_B, f"(?s).*{SPACE}")
         if self._model.tokenizer.opens_with_space:
             before_word_B |= prompts_B == ""
-        whole = self.encode(prompts_B + tf.where(before_word_B, _ANY_WORD, ""))
+        whole = self.encode(prompts_B + tf.where(before_word_B, ANY_WORD, ""))
         whole = whole.after(self._model.tokenizer.start_id)
         openings = Openings(whole._replace(sizes=whole.sizes - tf.cast(before_word_B, tf.int32)), None)
         held_back_B = tf.strings.regex_replace(
-            self._spell(whole.last(), openings.previous()), f"{_ANY_WORD}$", ""
+            self._spell(whole.last(), openings.previous()), f"{ANY_WORD}$", ""
         )
         return openings._replace(held_back=tf.where(before_word_B, held_back_B, ""))
 

@@ -29,7 +29,7 @@ def prefill_of(model: Transformer) -> Prefill:
                 reading.prefill(model, ids_BT[:, : tf.reduce_max(sizes_B)], sizes_B, slots), text
             )
 
-        at_a_time = tf.maximum(reading._TOKENS_IN_A_PASS // tf.reduce_max(rows.sizes), 1)
+        at_a_time = tf.maximum(reading.TOKENS_IN_A_PASS // tf.reduce_max(rows.sizes), 1)
         return in_groups(read, tf.size(rows.sizes), at_a_time, text)
 
     return shared(prefill, ROWS, tf.TensorSpec([], tf.int32))

@@ -18,7 +18,7 @@ from decoding.exports.graph.reader import Prefill, read_state, slots_for
 from decoding.exports.graph.rows import ROWS, Rows, take
 from decoding.settings import Settings
 from gpt_keras import Transformer
-from gpt_keras.backends.xla import Backend, _project_few
+from gpt_keras.backends.xla import Backend, project_few
 
 MOST_ROWS = Settings.batch_size
 
@@ -53,7 +53,7 @@ class _FewRows(Backend):
     """The step is traced for any number of rows. XLA compiles it for each actual number, which is small."""
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        return _project_few(x_RI, tf.convert_to_tensor(weight_OI))
+        return project_few(x_RI, tf.convert_to_tensor(weight_OI))
 
 
 _FEW_ROWS = _FewRows()
