@@ -32,7 +32,7 @@ def test_a_push_ignores_noise_follows_the_price_and_has_a_ceiling(tuning):
 @TUNINGS
 def test_a_used_or_implausible_token_gains_nothing(tuning):
     nats = raised([9, 9, 9], tuning, log_p=[-3.0, -3.0, -12.0], used=[False, True, False])
-    assert nats[0] > 5 and nats[1] == nats[2] == 0
+    assert nats[0] > 0.8 * tuning.price * tuning.cap and nats[1] == nats[2] == 0
 
 
 @TUNINGS

@@ -134,7 +134,7 @@ def test_eight_bits_take_the_output_matrix_both_ways(make_model):
     def products():
         return model.logits(hidden), model.hidden_gradient(probs), model.expected_embedding(probs)
 
-    with using(int8.backend(model, True)):
+    with using(int8.backend(model)):
         rounded = products()
     for found, exact in zip(rounded, products(), strict=True):
         assert np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)

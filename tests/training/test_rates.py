@@ -21,6 +21,6 @@ def test_rates(schedule, expected):
 
 
 def test_the_default_length_is_capped_by_steps_and_by_epochs():
-    assert Settings().total_steps(rows=10**9) == 120
+    assert Settings().total_steps(rows=10**9) == 50
     assert Settings().total_steps(rows=8) == 6
     assert Settings(epochs=2, accumulate=2).total_steps(rows=1000) == 250

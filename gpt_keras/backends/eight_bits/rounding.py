@@ -41,7 +41,7 @@ class RoundedMatrix(NamedTuple):
 
     rows: Levels
     smoothing_I: np.ndarray
-    mean_I: np.ndarray
+    mean_I: np.ndarray  # Zeros in the blocks: only the output matrix has rows with much in common.
     centre_I: np.ndarray  # The usual input,
     offset_O: np.ndarray  # and the exact output for it.
 
@@ -60,9 +60,10 @@ def round_matrices(model: Transformer) -> list[RoundedMatrix]:
     """In the order of `matrices`, with any low-rank updates merged in."""
     inputs = _measure_inputs(model)
     output_VD = identity.values(model.output_matrix)
-    rounded = [_round(output_VD, *inputs[id(model.output_matrix)])]
+    rounded = [_round(output_VD, *inputs[id(model.output_matrix)], output_VD.mean(0))]
     for layer in lora.projections(model):
-        rounded.append(_round(layer.merged_kernel().numpy(), *inputs[id(layer.kernel)]))
+        kernel_OI = layer.merged_kernel().numpy()
+        rounded.append(_round(kernel_OI, *inputs[id(layer.kernel)], np.zeros_like(kernel_OI[0])))
     return rounded
 
 
@@ -92,9 +93,10 @@ def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarra
     return found
 
 
-def _round(weight_OI: np.ndarray, centre_I: np.ndarray, spread_I: np.ndarray) -> RoundedMatrix:
+def _round(
+    weight_OI: np.ndarray, centre_I: np.ndarray, spread_I: np.ndarray, mean_I: np.ndarray
+) -> RoundedMatrix:
     """For inputs whose channels have this centre and spread."""
-    mean_I = weight_OI.mean(0)
     squares_I = sum(np.square(weight_OI[chunk] - mean_I).sum(0) for chunk in _chunks(weight_OI))
     weight_spread_I = np.sqrt(squares_I / len(weight_OI)) + 1e-12
     input_spread_I = spread_I + _QUIET * spread_I.mean() + 1e-12

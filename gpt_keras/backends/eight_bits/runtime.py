@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gpt_keras.backends.eight_bits.signatures import memory_names
 from gpt_keras.config import Config
 
-_SLOTS_A_BLOCK = 32  # The program's memory grows by this many, since attention reads every slot that it has.
+_SLOTS_A_BLOCK = 16  # The program's memory grows by this many, since attention reads every slot that it has.
 
 
 class HostMemory(NamedTuple):

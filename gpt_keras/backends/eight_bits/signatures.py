@@ -151,8 +151,10 @@ def _product(
 
     def forth(x_RI: tf.Tensor) -> tf.Tensor:
         centred_RI = x_RI - matrix.centre_I
-        rounded_RO = tf.matmul(centred_RI * matrix.smoothing_I, rows_OI, transpose_b=True)
-        return rounded_RO + matrix.offset_O + tf.matmul(centred_RI, matrix.mean_I[None], transpose_b=True)
+        y_RO = tf.matmul(centred_RI * matrix.smoothing_I, rows_OI, transpose_b=True) + matrix.offset_O
+        if matrix.mean_I.any():
+            y_RO += tf.matmul(centred_RI, matrix.mean_I[None], transpose_b=True)
+        return y_RO
 
     if columns_IO is None:
         return forth(x_RI)
@@ -162,8 +164,10 @@ def _product(
 
 
 def _product_back(y_RO: tf.Tensor, matrix: RoundedMatrix, columns_IO: tf.Tensor) -> tf.Tensor:
-    rounded_RI = tf.matmul(y_RO * matrix.rows.scale_O, columns_IO, transpose_b=True)
-    return rounded_RI + tf.reduce_sum(y_RO, -1, keepdims=True) * matrix.mean_I
+    x_RI = tf.matmul(y_RO * matrix.rows.scale_O, columns_IO, transpose_b=True)
+    if matrix.mean_I.any():
+        x_RI += tf.reduce_sum(y_RO, -1, keepdims=True) * matrix.mean_I
+    return x_RI
 
 
 class _WatchedPast:
