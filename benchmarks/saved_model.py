@@ -1,6 +1,6 @@
 """Time the exported SavedModel beside the library, in turn, on one batch of prompts.
 
-Run as `python -m benchmarks.saved_model` on an idle machine. The target is 1.2 times the library's time.
+Run as `python -m benchmarks.saved_model` on an idle machine.
 """
 
 import argparse
