@@ -41,11 +41,11 @@ SUBJECT = Manner(
     raising=1.0,
     lowering=0.5,
     lowering_used=0.35,
-    rise_tokens=10,
-    enough=10.0,
+    rise_tokens=7,
+    enough=9.0,
     remembered=0.995,
     harping=1.5,
-    cooling=0.1,
+    cooling=0.2,
     prompt_bonus=1.5,
 )
 # A tone's largest contrasts go to rare, gushing words, so it has a low cap.
