@@ -66,7 +66,7 @@ TONE = Manner(
 )
 # Lowering a subject's words is not enough to leave it, so tokens that speak against it are raised too.
 AVOIDING = Manner(
-    scale=3.0,
+    scale=5.0,
     noise=0.2,
     cap=5.0,
     reach=7.0,
@@ -74,10 +74,10 @@ AVOIDING = Manner(
     lowering=1.0,
     lowering_used=1.0,
     rise_tokens=1,
-    enough=8.0,
+    enough=16.0,
     remembered=0.95,
     harping=0.0,
-    cooling=0.07,
+    cooling=0.1,
     prompt_bonus=0.0,
 )
 
