@@ -13,7 +13,9 @@ from gpt_keras_common.commands import DEFAULT_MODEL
 # In ten steps on openai-gpt, a third to a fifth of each tuning rate did worse,
 # and so did three or four times it.
 TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
-LORA_RATES = {"adamw": 1e-3, "sgd": 5e-2}
+# In twenty steps on gpt2, AdamW gained more at three times its rate, but did harm at ten times, as did SGD
+# at five times. These keep a margin for other models and longer runs.
+LORA_RATES = {"adamw": 1e-3, "sgd": 3e-1}
 SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
 
 SIZES = {
