@@ -47,7 +47,8 @@ def to_tokens(
     model: Transformer, commonplace: Commonplace, ids_BN: tf.Tensor, counts_BN: tf.Tensor
 ) -> tf.Tensor:
     """[B, V]: each token's kinship to those of a row's `ids` that count. It is 0 where none does."""
-    rows_BND = tf.gather(model.output_matrix.value, ids_BN) - commonplace.mean[..., None, :]
+    # Not from the variable itself: TensorFlow would then copy the whole of it at every later read.
+    rows_BND = tf.gather(tf.convert_to_tensor(model.output_matrix), ids_BN) - commonplace.mean[..., None, :]
     direction_BD = tf.reduce_sum(tf.where(counts_BN[..., None], rows_BND, 0.0), 1)
     return along(model, commonplace, direction_BD)
 

@@ -104,3 +104,10 @@ def test_an_entry_is_finished_as_surely_as_steering_began_it():
 def test_nothing_is_owed_after_a_whole_entry_or_a_broken_one():
     np.testing.assert_allclose(Text([1], [1, 2]).write(1, raised=5.0).chances(), 0.1)
     np.testing.assert_allclose(Text([1, 2], [3, 4]).write(1, raised=5.0).write(3).chances(), 0.1)
+
+
+def test_kinship_does_not_make_later_reads_copy_the_output_matrix(make_model):
+    model = make_model()
+    kinship.to_tokens(model, kinship.Commonplace.of(model), tf.constant([[3]]), tf.constant([[True]]))
+    reads = [np.asarray(memoryview(tf.convert_to_tensor(model.output_matrix))) for _ in range(2)]
+    assert np.shares_memory(*reads)
