@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import gpt_keras
 from decoding.steering import entries, kinship, tilting
 from decoding.steering.entries import Entries, Progress
 
@@ -106,8 +107,8 @@ def test_nothing_is_owed_after_a_whole_entry_or_a_broken_one():
     np.testing.assert_allclose(Text([1, 2], [3, 4]).write(1, raised=5.0).write(3).chances(), 0.1)
 
 
-def test_kinship_does_not_make_later_reads_copy_the_output_matrix(make_model):
-    model = make_model()
+def test_kinship_does_not_make_later_reads_copy_the_output_matrix():
+    model = gpt_keras.Transformer(gpt_keras.Config(vocab_size=50, context=8, width=16, layers=1, heads=2))
     kinship.to_tokens(model, kinship.Commonplace.of(model), tf.constant([[3]]), tf.constant([[True]]))
     reads = [np.asarray(memoryview(tf.convert_to_tensor(model.output_matrix))) for _ in range(2)]
     assert np.shares_memory(*reads)
