@@ -15,7 +15,7 @@ from decoding.engine.programs import compiled
 from decoding.engine.row_settings import RowSettings, stack_rows
 from decoding.engine.state import Text
 from decoding.engine.view import View
-from decoding.guarantees.referee import Referee
+from decoding.guarantees.rules import Rules
 from gpt_keras import Transformer
 
 _SPARE_CANDIDATES = 256  # For each beam, where guarantees may rule out its best next tokens.
@@ -62,7 +62,7 @@ def search(model: Transformer, plan: Plan, root: Draft, tick: Callable[[int], ob
             parents_B = tf.constant([beam.parent for beam in rows])
         newest_B = tf.constant([beam.draft.all_ids[-1] for beam in rows])
         allowed_BV = tf.constant(
-            np.stack([Referee(beam.draft).allowed(drawable_tokens(model)) for beam in rows])
+            np.stack([Rules(beam.draft).allowed(drawable_tokens(model)) for beam in rows])
         )
         text, candidates = program(text, row_settings, allowed_BV, parents_B, newest_B)
 
@@ -91,7 +91,7 @@ def _children(beams: list[_Beam], candidates: _Candidates, width: int) -> tuple[
             break
         child = beams[parent].draft.branch()
         child.add(Token(int(candidates.tokens[parent, column]), float(candidates.log_probs[parent, column])))
-        referee = Referee(child)
+        referee = Rules(child)
         if referee.objects():
             continue
         if not child.finish_reason and referee.firm_tokens() < len(child):

@@ -7,7 +7,7 @@ import numpy as np
 
 from decoding.engine.draft import Draft, Token
 from decoding.engine.job import Job
-from decoding.guarantees.referee import Referee
+from decoding.guarantees.rules import Rules
 
 
 class Event(NamedTuple):
@@ -27,7 +27,7 @@ class Row:
 
     def __init__(self, job: Job, draft: Draft, alternatives: int = 0) -> None:
         self.job, self.draft, self._alternatives = job, draft, alternatives
-        self.referee = Referee(draft)
+        self.referee = Rules(draft)
         self._told_tokens = self._told_size = 0
         self._told_end = False
 

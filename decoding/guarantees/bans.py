@@ -10,9 +10,9 @@ import re
 import numpy as np
 
 from decoding.engine.draft import Draft
+from decoding.guarantees.checks import MAX_PHRASE_CHARACTERS
 from decoding.guarantees.healing import spellings
 from decoding.guarantees.rule import Redo, Rule
-from decoding.settings import MAX_PHRASE_CHARACTERS
 from gpt_keras.tokenizers import Tokenizer
 from gpt_keras_common.phrases import folded, whole_words
 

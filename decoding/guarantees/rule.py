@@ -1,4 +1,4 @@
-"""What the referee asks of a rule."""
+"""What `Rules` asks of each rule."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -11,7 +11,7 @@ from decoding.exports.graph.descriptions import Descriptions
 from decoding.exports.graph.prompts import Prompts
 from decoding.exports.graph.reader import slots_for
 from decoding.guarantees.healing import open_prompt
-from decoding.guarantees.referee import Referee
+from decoding.guarantees.rules import Rules
 from decoding.settings import Settings
 from decoding.steering.goal import bind
 from gpt_keras.strings.graph_tokenizer import graph_tokenizer
@@ -52,7 +52,7 @@ def test_prompts_are_healed_alike(model, prompts):
     assert [text.decode() for text in openings.held_back.numpy()] == [opening.held_back for opening in ours]
     assert ours[3].held_back == " "
     for opening, allowed in zip(ours, prompts.first_allowed(openings), strict=True):
-        referee = Referee(Draft(model.tokenizer, Settings(), opening))
+        referee = Rules(Draft(model.tokenizer, Settings(), opening))
         np.testing.assert_array_equal(allowed[:size], referee.allowed(np.ones(size, bool)))
 
 

@@ -16,7 +16,7 @@ _MOST_AVOIDED = 2000  # Tokens that may be turned down at one place before the r
 _IMPOSSIBLE = "found no text that keeps to all the bans, required phrases and stop strings; allow more length"
 
 
-class Referee:
+class Rules:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._rules = _simple_rules(draft)
