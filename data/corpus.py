@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 # A tokenizer takes some 150 bytes of memory for each character that it is given at once.
-LONGEST_PIECE = 20_000
+_LONGEST_PIECE = 20_000
 _CHARACTERS_AT_ONCE = 200_000
 _PIECES_AT_ONCE = 512
 
@@ -57,14 +57,12 @@ def is_corpus(path: str | Path) -> bool:
     return (folder / _MANIFEST).is_file() and any((folder / name).exists() for name in (_TOKENS, _PARAGRAPHS))
 
 
-def write_corpus(
-    books: Iterable[Book], tokenizer: "Tokenizer", out: Path, longest_piece: int = LONGEST_PIECE
-) -> None:
+def write_corpus(books: Iterable[Book], tokenizer: "Tokenizer", out: Path) -> None:
     """Tokenize `books` into the folder `out`, which must be new or empty."""
     check_new(out)
     with atomic_folder(out.resolve()) as folder:
         with (folder / _TOKENS).open("w+b") as tokens, (folder / _PARAGRAPHS).open("w+b") as spans:
-            writer = _Writer(tokenizer, tokens, spans, longest_piece)
+            writer = _Writer(tokenizer, tokens, spans)
             entries = [asdict(writer.add(book)) for book in books]
             checksum = _checksum(tokens, spans)
         write_manifest(
@@ -72,10 +70,10 @@ def write_corpus(
         )
 
 
-def corpus_in_memory(books: Iterable[Book], tokenizer: "Tokenizer", longest_piece: int) -> Corpus:
+def corpus_in_memory(books: Iterable[Book], tokenizer: "Tokenizer") -> Corpus:
     """What `write_corpus` and `read_corpus` would give, without a disk."""
     tokens, spans = io.BytesIO(), io.BytesIO()
-    writer = _Writer(tokenizer, tokens, spans, longest_piece)
+    writer = _Writer(tokenizer, tokens, spans)
     entries = [writer.add(book) for book in books]
     return Corpus(
         tokens=np.frombuffer(tokens.getbuffer(), _TOKEN),
@@ -135,11 +133,8 @@ class _Piece(NamedTuple):
 class _Writer:
     """Appends books to a stream of tokens and a stream of their paragraphs' spans."""
 
-    def __init__(
-        self, tokenizer: "Tokenizer", tokens: IO[bytes], spans: IO[bytes], longest_piece: int
-    ) -> None:
+    def __init__(self, tokenizer: "Tokenizer", tokens: IO[bytes], spans: IO[bytes]) -> None:
         self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
-        self._longest_piece = longest_piece
         self._count = 0
         # In running text GPT-2 reads a blank line as two line breaks, but at the end of a string as one rare
         # token. So the breaks are encoded one by one.
@@ -198,7 +193,7 @@ class _Writer:
 
     def _pieces(self, text: str) -> Iterator[_Piece]:
         for paragraph, line_breaks in split_paragraphs(text):
-            *first_pieces, last_piece = split_pieces(paragraph, self._longest_piece)
+            *first_pieces, last_piece = split_pieces(paragraph, _LONGEST_PIECE)
             yield from (_Piece(piece, None) for piece in first_pieces)
             yield _Piece(last_piece, line_breaks)
 

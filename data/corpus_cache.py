@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from data.books import Progress
+from data.books import Progress, list_files
 from data.corpus import VERSION, Corpus, corpus_in_memory, is_corpus, read_corpus, write_corpus
-from data.recipe import Recipe
+from data.recipe import RECIPE_VERSION, Recipe
 from gpt_keras_common.cache import cache_dir
 from gpt_keras_common.files import remove_partials
 from gpt_keras_common.folders import remove_folder
@@ -44,7 +44,7 @@ def open_corpus(
             )
         return read_corpus(Path(paths[0]).expanduser(), tokenizer)
 
-    files = recipe.files(paths)
+    files = list_files(paths)
     folder = cache_dir() / "corpora" / _key(files, tokenizer, recipe)
     with suppress(OSError):
         remove_partials(folder.parent, "[0-9a-f]" * _KEY_LENGTH)
@@ -54,16 +54,25 @@ def open_corpus(
         return _prepare(folder, files, tokenizer, recipe, progress)
     except OSError as error:
         # If the fault lies with the user's files and not with the cache, this raises it again.
-        corpus = corpus_in_memory(recipe.books(files, progress), tokenizer, recipe.longest_piece)
+        corpus = corpus_in_memory(recipe.books(files, progress), tokenizer)
         cause = error.strerror or error
         warnings.warn(f"could not keep the corpus in {folder.parent} for next time: {cause}", stacklevel=1)
         return corpus
 
 
+def find_corpus(checksum: int, tokenizer: "Tokenizer") -> Corpus | None:
+    """The cached corpus that has this checksum, whichever rules made it."""
+    for manifest in cache_dir().glob("corpora/[!.]*/corpus.json"):
+        with suppress(OSError, ValueError, KeyError):
+            if json.loads(manifest.read_bytes())["checksum"] == checksum:
+                return read_corpus(manifest.parent, tokenizer)
+    return None
+
+
 def _key(files: list[Path], tokenizer: "Tokenizer", recipe: Recipe) -> str:
     """A name that changes with anything that the tokens depend on."""
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    cleaning = [recipe.version, recipe.unwrap, recipe.text_column]
+    cleaning = [RECIPE_VERSION, recipe.unwrap, recipe.text_column]
     tokens = [tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_id]
     return hashlib.sha256(json.dumps([VERSION, cleaning, tokens, stamps]).encode()).hexdigest()[:_KEY_LENGTH]
 
@@ -90,7 +99,7 @@ def _prepare(
         if folder.exists():
             remove_folder(folder)
         with held_notices() as notices:
-            write_corpus(recipe.books(files, progress), tokenizer, folder, recipe.longest_piece)
+            write_corpus(recipe.books(files, progress), tokenizer, folder)
         (folder / _NOTICES).write_text(json.dumps(notices), encoding="utf-8")
     _repeat(notices)
     return read_corpus(folder, tokenizer)

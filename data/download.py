@@ -58,7 +58,8 @@ def with_downloads_restored(paths: Sequence[str]) -> list[str]:
     lost = {}
     for path in map(Path, paths):
         name = _FILE_NAME.fullmatch(path.name)
-        if name and path.parent.name == _FOLDER and not _is_whole(path):
+        is_ours = path.parent == (cache_dir() / _FOLDER).resolve() or not path.exists()
+        if name and path.parent.name == _FOLDER and is_ours and not _is_whole(path):
             lost[str(path)] = int(name["number"])
     restored = dict(zip(lost, download_books(list(lost.values())), strict=True))
     return [str(restored.get(path, path)) for path in paths]
@@ -94,10 +95,9 @@ def _obtain(numbers: Sequence[int]) -> Iterator[tuple[int, Path]]:
 
 
 def _is_whole(file: Path) -> bool:
-    """Whether a book has the size that was noted beside it. Release 0.1 noted none."""
+    """Whether a book has the size that was noted beside it."""
     try:
-        size, note = file.stat().st_size, file.with_suffix(".size")
-        return size > 0 and (not note.exists() or note.read_bytes() == b"%d" % size)
+        return file.with_suffix(".size").read_bytes() == b"%d" % file.stat().st_size
     except OSError:
         return False
 

@@ -1,34 +1,28 @@
 """How a run's files become its training and validation text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
-from data.books import Book, Progress, list_files, read_books
-from data.corpus import LONGEST_PIECE, Corpus
-from data.split import Split, split_corpus
+from data.books import Book, Progress, read_books
+from data.corpus import Corpus
+from data.split import Split, split_by_books, split_corpus
+
+# Raise this with any change that gives other tokens for the same files. Cached corpora are then made afresh.
+RECIPE_VERSION = 3
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Today's steps, with the user's choices. A stored run names the version that it began with.
-
-    A change that gives other tokens or another split needs a new version, and a subclass like `RecipeV1`
-    for the one before. Then cached corpora are made afresh, and older runs resume with their own batches.
-    """
-
-    version: ClassVar[int] = 2
-    longest_piece: ClassVar[int] = LONGEST_PIECE
+    """The user's choices, and the version that a stored run began with."""
 
     unwrap: str = "auto"
     text_column: str | None = None
-
-    def files(self, paths: Sequence[str | Path]) -> list[Path]:
-        return list_files(paths)
+    version: int = RECIPE_VERSION
 
     def books(self, files: list[Path], progress: Progress = iter) -> Iterator[Book]:
         return read_books(files, self.unwrap, self.text_column, progress)
 
     def split(self, corpus: Corpus) -> Split:
-        return split_corpus(corpus)
+        """A stored run keeps its own split, so that it never validates on what it has trained on."""
+        return split_by_books(corpus) if self.version == 1 else split_corpus(corpus)

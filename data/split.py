@@ -26,14 +26,21 @@ class Split:
 def split_corpus(corpus: Corpus) -> Split:
     """Hold out about a tenth. Which books rests on their text alone, not on a seed or a tokenizer."""
     sizes = _sizes(corpus.books)
-    chosen = choose_books(corpus.books, _LARGEST_SHARE)
+    chosen = _choose_books(corpus.books, _LARGEST_SHARE)
     chosen_share = sum(sizes[digest] for digest in chosen) / sizes.total()
     if len(sizes) >= _MANY_BOOKS and chosen_share >= _SMALLEST_SHARE:
-        return hold_out_books(corpus.books, chosen)
-    return hold_out_tails(corpus.books)
+        return _hold_out_books(corpus.books, chosen)
+    return _hold_out_tails(corpus.books)
 
 
-def choose_books(books: Sequence[BookEntry], largest_share: float) -> set[str]:
+def split_by_books(corpus: Corpus) -> Split:
+    """The split of runs stored under recipe 1: whole books, if there are two or more."""
+    if len(_sizes(corpus.books)) == 1:
+        return _hold_out_tails(corpus.books[:1])
+    return _hold_out_books(corpus.books, _choose_books(corpus.books, largest_share=0.5))
+
+
+def _choose_books(books: Sequence[BookEntry], largest_share: float) -> set[str]:
     """The digests of books that make up a tenth of the text, or as near to it as `largest_share` allows."""
     sizes = _sizes(books)
     total, chosen_size = sizes.total(), 0
@@ -45,7 +52,7 @@ def choose_books(books: Sequence[BookEntry], largest_share: float) -> set[str]:
     return chosen
 
 
-def hold_out_books(books: Sequence[BookEntry], digests: set[str]) -> Split:
+def _hold_out_books(books: Sequence[BookEntry], digests: set[str]) -> Split:
     held_out = [book for book in books if book.digest in digests]
     return Split(
         training=_merged((book.start, book.end) for book in books if book.digest not in digests),
@@ -54,7 +61,7 @@ def hold_out_books(books: Sequence[BookEntry], digests: set[str]) -> Split:
     )
 
 
-def hold_out_tails(books: Sequence[BookEntry]) -> Split:
+def _hold_out_tails(books: Sequence[BookEntry]) -> Split:
     """The last tenth of each book. One that is too short to cut is trained on whole."""
     training, validation = [], []
     for book in books:

@@ -17,7 +17,6 @@ from pathlib import Path
 import psutil
 
 _PARTIAL = re.compile(r"\.partial-(?P<pid>\d{1,9})-(?P<name>.+)")
-_OLDER_PARTIAL_FOLDER = re.compile(r"\.partial-[a-z0-9_]{8}")  # Version 0.1 put the folder inside this.
 
 
 @contextmanager
@@ -104,12 +103,8 @@ def is_running(pid: int) -> bool:
 
 
 def _is_abandoned(partial: Path, name: str) -> bool:
-    if match := _PARTIAL.fullmatch(partial.name):
-        return fnmatchcase(match["name"], name) and not is_running(int(match["pid"]))
-    if _OLDER_PARTIAL_FOLDER.fullmatch(partial.name):
-        inside = list(partial.glob("*"))
-        return len(inside) == 1 and inside[0].is_dir() and fnmatchcase(inside[0].name, name)
-    return False
+    match = _PARTIAL.fullmatch(partial.name)
+    return match is not None and fnmatchcase(match["name"], name) and not is_running(int(match["pid"]))
 
 
 def _is_empty_folder(path: Path) -> bool:

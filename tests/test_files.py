@@ -15,7 +15,7 @@ def test_only_our_own_abandoned_work_is_cleared(tmp_path):
         ".partial-notes",
         ".partial-download/x.npy",
     ]
-    cleared = [f".partial-{DEAD}-a.npy", f".partial-{DEAD}-b.npy/inside", ".partial-k3_x9abc/c.npy/inside"]
+    cleared = [f".partial-{DEAD}-a.npy", f".partial-{DEAD}-b.npy/inside"]
     for name in kept + cleared:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()

@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
         raise SystemExit(_INTERRUPTED)
     if not worker_index():
-        before, after = run.history[0].validation_perplexity, run.history[-1].validation_perplexity
+        before, *_, after = filter(None, (record.validation_perplexity for record in run.history))
         print(
             f"Validation perplexity went from {before:.2f} to {after:.2f}. Saved {folder.model}. Try it with:"
         )

@@ -10,8 +10,6 @@ from data.books import Book
 from data.corpus import read_corpus, write_corpus
 from data.corpus_cache import open_corpus
 from data.download import SAMPLE
-from data.recipe import Recipe
-from data.recipe_v1 import RecipeV1
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -135,11 +133,18 @@ def marked(tmp_path, monkeypatch, tiny_model):
     return lambda **options: open_corpus([tmp_path / "a.txt"], tiny_model.tokenizer, **options)
 
 
-def test_another_recipes_corpus_is_not_reused_and_a_cached_one_repeats_its_notices(marked):
-    assert len(marked(recipe=RecipeV1()).paragraphs) == 1
+def test_another_recipes_corpus_is_not_reused(marked, monkeypatch):
+    readings = []
+    for version in (2, 3, 3):
+        monkeypatch.setattr("data.corpus_cache.RECIPE_VERSION", version)
+        marked(progress=lambda files, version=version: readings.append(version) or files)
+    assert readings == [2, 3]
+
+
+def test_a_cached_corpus_repeats_its_notices(marked):
     for _ in range(2):
         with pytest.warns(UserWarning, match="typed start and end markers") as caught:
-            assert len(marked(recipe=Recipe()).paragraphs) == 2
+            assert len(marked().paragraphs) == 2
         assert len(caught) == 1
 
 

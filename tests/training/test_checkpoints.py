@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from data.recipe import RECIPE_VERSION
 from training.run.loop import Run
 from training.run.run_folder import RunFolder
 
@@ -29,8 +30,9 @@ def test_resumes_version_1(folder):
 
 def test_refuses_other_data(folder, tmp_path):
     (tmp_path / "other.txt").write_text("Quite another story.")
+    settings = replace(folder.read_settings(), data=[tmp_path / "other.txt"], recipe_version=RECIPE_VERSION)
     with pytest.raises(ValueError, match="the data has changed"):
-        resume(folder, tmp_path / "other.txt")
+        Run(settings, folder, resume=True)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_overwriting_deletes_the_earlier_run_and_what_it_left_and_nothing_else(t
     run = shutil.copytree(FIXTURE, tmp_path / "run")
     users = {"base.keras", ".partial-notes", f".partial-{DEAD}-notes.txt", "checkpoints/.partial-mine/x"}
     users |= {"checkpoints/best/model.keras"}
-    leftovers = [f".partial-{DEAD}-model.keras", "checkpoints/.partial-a1b2c3d4/step-000000002/model.keras"]
+    leftovers = [f".partial-{DEAD}-model.keras", f"checkpoints/.partial-{DEAD}-step-000000002/model.keras"]
     write(run, *users, *leftovers, "model.keras")
     for model in (run, run / "model.keras", run / STEP):
         with pytest.raises(ValueError, match="would delete the model"):

@@ -1,4 +1,4 @@
-"""A stored run keeps the recipe that it began with. The figures here are release 0.1's own."""
+"""Runs that earlier releases stored."""
 
 import shutil
 from dataclasses import replace
@@ -6,25 +6,34 @@ from pathlib import Path
 
 import pytest
 
-from data.recipe import Recipe
 from training.run.loop import Run
 from training.run.run_folder import RunFolder
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_a_run_that_release_0_1_began_on_raw_text_resumes_with_its_own_batches(tmp_path, monkeypatch):
-    monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path / "empty cache"))
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path / "cache"))
+
+
+def test_a_run_on_raw_text_resumes_from_its_cached_corpus_to_the_result_of_its_own_release(tmp_path):
+    shutil.copytree(FIXTURES / "corpus-v1", tmp_path / "cache/corpora/0123456789abcdef")
+    folder = RunFolder(shutil.copytree(FIXTURES / "checkpoint-v1", tmp_path / "run"))
+    run = Run(replace(folder.read_settings(), data=[tmp_path / "moved away"]), folder, resume=True)
+    assert [record.step for record in run.train()] == [2, 3]
+    assert run.history[-1].validation_perplexity == pytest.approx(223.2702, rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_without_that_corpus_it_prepares_the_text_again_and_says_so(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "run-v1-text", tmp_path / "stored"))
     folder = RunFolder(Path("run"))
-    settings = folder.read_settings()
-    with pytest.warns(UserWarning), pytest.raises(ValueError, match="the data has changed"):
-        Run(replace(settings, recipe_version=Recipe.version), folder, resume=True)
-
-    run = Run(settings, folder, resume=True)
-    assert (run.split.training, run.split.held_out) == ([(121, 835)], ["code.jsonl"])
-    assert [record.loss for record in run.train()] == pytest.approx([5.527949, 5.332174], rel=1e-4)
-    assert run.history[-1].validation_perplexity == pytest.approx(159.0081, rel=1e-4)
+    with pytest.warns(UserWarning, match="prepared by today's rules"):
+        run = Run(folder.read_settings(), folder, resume=True)
+    assert [record.step for record in run.train()] == [2, 3]
+    assert [record.step for record in run.history if record.validation_perplexity] == [1, 3]
+    assert run.history[1].loss == pytest.approx(5.637453) and folder.model.exists()
 
 
 def test_reads_the_settings_of_version_2():

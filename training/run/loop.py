@@ -2,14 +2,17 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
 from data.batches import cut_rows, ordered_batches, shuffled_batches
 from data.books import Progress, check_paths
-from data.corpus_cache import open_corpus
-from training.run.checkpoints import latest_checkpoint, save_checkpoint
+from data.corpus import Corpus, is_corpus
+from data.corpus_cache import find_corpus, open_corpus
+from data.recipe import RECIPE_VERSION
+from training.run.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from training.run.devices import choose_strategy, replica_sum, worker_index
 from training.run.history import Record, draw_curves, write_metrics
 from training.run.out_of_memory import check_memory
@@ -49,7 +52,8 @@ class Run:
             )
 
         checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
-        check_paths(settings.data)  # A wrong path fails here, before the slow load.
+        if not checkpoint:
+            check_paths(settings.data)  # A wrong path fails here, before the slow load.
         self._trainee = open_trainee(
             settings, checkpoint.path if checkpoint else None, self._strategy, progress
         )
@@ -59,26 +63,48 @@ class Run:
         context = row_length(self.model, settings.context, DEFAULT_CONTEXT)
         check_memory(self.model, settings.batch_size // replicas * context)
 
-        corpus = open_corpus(settings.data, self.model.tokenizer, progress, settings.recipe)
-        if checkpoint and checkpoint.corpus_checksum != corpus.checksum:
-            raise ValueError(
-                f"the data has changed since {checkpoint.path} was saved; start a new run from it"
-            )
+        corpus = self._open_corpus(checkpoint, progress)
         self.split = settings.recipe.split(corpus)
         self.rows = cut_rows(corpus, self.split.training, context, settings.layout)
         held_out = cut_rows(corpus, self.split.validation, context, settings.layout)
         self.validation_rows = held_out.thinned(settings.validation_tokens)
-        if settings.layout == "paragraphs" and settings.group_by_length:
+        if settings.layout == "paragraphs":
             self.rows = self.rows.grouped_by_length()
             self.validation_rows = self.validation_rows.grouped_by_length()
-        self.steps = settings.total_steps(len(self.rows))
 
         self._scorer = Scorer(self.model)
         self._stepper = Stepper(self.model, settings, self._strategy)
         self.history = checkpoint.history if checkpoint else []
+        # Text that was prepared again may have fewer rows than the run has read.
+        self.steps = max(settings.total_steps(len(self.rows)), self.step + 1)
+        self._check_workers_agree()
         if checkpoint:
             checkpoint.restore_optimizer(self._stepper.variables)
-        self._check_workers_agree()
+            if checkpoint.corpus_checksum != corpus.checksum:
+                self._restart_scores()
+
+    def _open_corpus(self, checkpoint: Checkpoint | None, progress: Progress) -> Corpus:
+        data, recipe, tokenizer = self.settings.data, self.settings.recipe, self.model.tokenizer
+        had_other_rules = recipe.version != RECIPE_VERSION and not any(map(is_corpus, data))
+        if checkpoint and had_other_rules:
+            stored = find_corpus(checkpoint.corpus_checksum, tokenizer)
+            return stored or open_corpus(data, tokenizer, progress, recipe)
+        corpus = open_corpus(data, tokenizer, progress, recipe)
+        if checkpoint and checkpoint.corpus_checksum != corpus.checksum:
+            raise ValueError(
+                f"the data has changed since {checkpoint.path} was saved; start a new run from it"
+            )
+        return corpus
+
+    def _restart_scores(self) -> None:
+        """Perplexities on other tokens do not compare with those to come."""
+        warnings.warn(
+            "the corpus that this run began with is gone, so its text was prepared by today's rules. "
+            f"That gave other tokens, so validation starts afresh from step {self.step}",
+            stacklevel=1,
+        )
+        self.history = [replace(record, validation_perplexity=None) for record in self.history]
+        self.history[-1] = replace(self.history[-1], validation_perplexity=self._validate(self.step))
 
     def _check_workers_agree(self) -> None:
         """Each sums its data, its place and its length into one number, which must be the same for all."""

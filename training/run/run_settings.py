@@ -4,17 +4,13 @@ import math
 from dataclasses import dataclass
 
 from data.flags import UNWRAP_MODES
-from data.recipe import Recipe
-from data.recipe_v1 import RecipeV1
+from data.recipe import RECIPE_VERSION, Recipe
 from gpt_keras_common.checks import LORA_RANKS, Range, check_choice
 from gpt_keras_common.commands import DEFAULT_MODEL
 
-# Peak learning rates by optimizer, for tuning a trained model and for training a new one.
-# In ten steps on openai-gpt, a third to a fifth of each tuning rate did worse,
-# and so did three or four times it.
+# Peak learning rates by optimizer: for tuning every weight, for LoRA, and for a new model. The tuning rates
+# suit short runs best. LoRA's lie well below the rates that do harm, to suit other models and longer runs.
 TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
-# In twenty steps on gpt2, AdamW gained more at three times its rate, but did harm at ten times, as did SGD
-# at five times. These keep a margin for other models and longer runs.
 LORA_RATES = {"adamw": 1e-3, "sgd": 3e-1}
 SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
 
@@ -35,9 +31,8 @@ CHOICES = {
 DEFAULT_MAX_EPOCHS = 3
 DEFAULT_CONTEXT = 128
 
-_RECIPES = {recipe.version: recipe for recipe in (RecipeV1, Recipe)}
 _RANGES = {
-    "recipe_version": Range(min(_RECIPES), max(_RECIPES), whole=True),
+    "recipe_version": Range(1, RECIPE_VERSION, whole=True),
     "lora": LORA_RANKS,
     "vocab_size": Range(300, 1_000_000, whole=True),
     "steps": Range(1, 10**9, whole=True),
@@ -65,7 +60,7 @@ class Settings:
     data: tuple[str, ...] = ()
     unwrap: str = Recipe.unwrap
     text_column: str | None = None
-    recipe_version: int = Recipe.version  # No flag: a stored run keeps the one that it began with.
+    recipe_version: int = RECIPE_VERSION  # No flag: a stored run keeps the one that it began with.
     model: str = DEFAULT_MODEL
     from_scratch: str | None = None
     vocab_size: int = 8000
@@ -85,7 +80,6 @@ class Settings:
     context: int | None = None
     accumulate: int = 1
     layout: str = "packed"
-    group_by_length: bool = True  # No flag: a stored run that pads every paragraph in full goes on doing so.
     precision: str = "float32"
     validate_every: int = 40
     validation_tokens: int = 8192
@@ -106,7 +100,7 @@ class Settings:
 
     @property
     def recipe(self) -> Recipe:
-        return _RECIPES[self.recipe_version](self.unwrap, self.text_column)
+        return Recipe(self.unwrap, self.text_column, self.recipe_version)
 
     @property
     def peak_rate(self) -> float:

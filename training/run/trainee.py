@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 import gpt_keras
-from data.books import Book, Progress
+from data.books import Book, Progress, list_files
 from data.corpus import is_corpus
 from data.corpus_cache import held_notices
 from data.vocabulary import train_vocabulary
@@ -70,4 +70,4 @@ def _new_model(settings: Settings, strategy: Any, progress: Progress) -> gpt_ker
 def _books_without_notices(settings: Settings, progress: Progress) -> Iterator[Book]:
     """The files are read again for the corpus, and what there is to say of them is said then."""
     with held_notices():
-        yield from settings.recipe.books(settings.recipe.files(settings.data), progress)
+        yield from settings.recipe.books(list_files(settings.data), progress)
