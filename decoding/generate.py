@@ -24,8 +24,6 @@ def _parser() -> Parser:
     add("--prompts", metavar="FILE", help="a file of prompts: one a line, JSON Lines or a table")
     add = parser.add_argument
     add("--interactive", action="store_true", help="write a story together, a passage at a time")
-    add("--chat", action="store_true", default=None, help="answer the prompt, on an instruction-tuned model")
-    add("--note", metavar="TEXT", help="read before the prompt, and kept in view however long the text grows")
     add("--uncond", action="store_true", help="ignore the prompt")
     add("--json", action="store_true", help="print one JSON object a sample")
     add(

@@ -22,7 +22,7 @@ def _parser() -> Parser:
     parser = Parser("decoding.serve", __doc__)
     parser.add_model()
     add = parser.add_argument
-    add("--quantize", type=str.lower, choices=("int8",), help="decode with weights rounded to 8 bits")
+    flags.add_option(parser, "quantize")
     add("--port", type=int, default=8000, help="0 takes any that is free (default: 8000)")
     add("--host", default="127.0.0.1", help="any but this machine's own needs a key (default: 127.0.0.1)")
     add("--api_key", metavar="KEY", help="that requests must bear (default: $GPT_KERAS_API_KEY, or none)")

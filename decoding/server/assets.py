@@ -10,7 +10,7 @@ from decoding.server.goal_fields import ASSETS, Wish
 from decoding.settings import Settings
 from decoding.steering import bags, shipped
 from decoding.steering.goal import Goal, bind
-from decoding.terminal.goal_flags import usual_class
+from decoding.terminal.goal_flags import class_for
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
 from gpt_keras.formats import keras_file
@@ -89,7 +89,7 @@ def _kind_of(file: Path) -> str:
 
 def _class_of(head: str, label: str | None, classes: list[str | None]) -> str | None:
     """By name or number, as `--class_label` takes it."""
-    name = class_name(usual_class(head, label or "-1"))
+    name = class_name(class_for(head, label) or "")
     for number, known in enumerate(classes):
         if name == known or (name == str(number) and name not in classes):
             return known

@@ -1,17 +1,17 @@
 """A request's fields that say what to steer toward. They have the names of the flags, and take their text."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, StrictInt, StrictStr
 
 from decoding.server import limits
-from decoding.settings import check_weight
+from decoding.settings import WEIGHTS
 from decoding.terminal import goal_flags
+from decoding.validation import Expected, String, Strings, listed, one_line_errors
 
 DESCRIPTIONS = ("about", "tone")
 ASSETS = ("bag_of_words", "discrim", "control")
-# The fields that a goal takes its `detail` from.
-_DETAIL = {"about": "instead_of", "tone": "instead_of", "discrim": "class_label"}
-FIELDS = (*DESCRIPTIONS, *ASSETS, "instead_of", "class_label")
 
 
 class Wish(NamedTuple):
@@ -23,53 +23,91 @@ class Wish(NamedTuple):
     detail: str | None = None  # A description's opposite, or a head's class.
 
 
+Label = Annotated[StrictStr | StrictInt, Expected("a class's name or number")]
+
+
+class _Goal(BaseModel, extra="forbid"):
+    weight: Annotated[float, WEIGHTS] = 1.0
+
+
+class _Description(_Goal):
+    text: String
+    instead_of: String | None = None
+
+
+class _Asset(_Goal):
+    name: String
+
+
+class _Head(_Asset):
+    class_label: Label | None = None
+
+
+def _descriptions(given: Any) -> list[Any]:
+    """From "a storm:2", {"text": "a storm", "weight": 2} or a list. An empty string asks for nothing."""
+    items = []
+    for item in listed(given):
+        if not isinstance(item, str):
+            items.append(_without_nulls(item))
+        elif item.strip():
+            text, weight = goal_flags.weighted_description(item.strip())
+            items.append({"text": text, "weight": weight})
+    return items
+
+
+def _assets(given: Any) -> list[Any]:
+    """From "space;military:-0.5", {"name": "space", "weight": 2} or a list."""
+    items = []
+    for item in listed(given):
+        if isinstance(item, str):
+            named = (goal_flags.split_weight(part.strip()) for part in item.split(";") if part.strip())
+            items += [{"name": name, "weight": weight} for name, weight in named]
+        else:
+            items.append(_without_nulls(item))
+    return items
+
+
+def _without_nulls(item: Any) -> Any:
+    return (
+        {key: value for key, value in item.items() if value is not None} if isinstance(item, dict) else item
+    )
+
+
+class _Goals(BaseModel):
+    about: Annotated[list[_Description], BeforeValidator(_descriptions)] = []
+    tone: Annotated[list[_Description], BeforeValidator(_descriptions)] = []
+    instead_of: Strings | None = None
+    bag_of_words: Annotated[list[_Asset], BeforeValidator(_assets)] = []
+    discrim: Annotated[list[_Head], BeforeValidator(_assets)] = []
+    class_label: Annotated[list[Label] | None, BeforeValidator(listed)] = None
+    control: Annotated[list[_Asset], BeforeValidator(_assets)] = []
+
+
+FIELDS = tuple(_Goals.model_fields)
+
+
 def read_wishes(body: Mapping[str, Any]) -> list[Wish]:
+    with one_line_errors():
+        goals = _Goals.model_validate(body)
+    _share_out(goals, "instead_of", [*goals.about, *goals.tone], "about and tone")
+    _share_out(goals, "class_label", goals.discrim, "discrim")
     wishes = []
-    for kind in (*DESCRIPTIONS, *ASSETS):
-        own = [wish for item in _listed(body.get(kind, [])) for wish in _read(kind, item)]
-        if kind in ASSETS and len(own) > limits.ASSETS:
-            raise ValueError(f"{kind} has {len(own):,} names; the limit is {limits.ASSETS}")
-        wishes += own
-    for field in ("instead_of", "class_label"):
-        if field in body:
-            wishes = _with_details(wishes, field, _listed(body[field]))
+    for kind in DESCRIPTIONS:
+        wishes += [Wish(kind, goal.text, goal.weight, goal.instead_of) for goal in getattr(goals, kind)]
+    for kind in ASSETS:
+        if len(assets := getattr(goals, kind)) > limits.ASSETS:
+            raise ValueError(f"{kind} has {len(assets):,} names; the limit is {limits.ASSETS}")
+        for asset in assets:
+            label = getattr(asset, "class_label", None)
+            wishes.append(Wish(kind, asset.name, asset.weight, None if label is None else str(label)))
     return wishes
 
 
-def _read(kind: str, item: object) -> list[Wish]:
-    """From "a storm:2" or {"text": "a storm", "weight": 2}. An empty string asks for nothing."""
-    key = "text" if kind in DESCRIPTIONS else "name"
-    if isinstance(item, str):
-        parts = [item] if kind in DESCRIPTIONS else item.split(";")
-        split = goal_flags.weighted_description if kind in DESCRIPTIONS else goal_flags.split_weight
-        return [Wish(kind, *split(part.strip())) for part in parts if part.strip()]
-    if not isinstance(item, dict) or not isinstance(item.get(key), str):
-        raise ValueError(
-            f'{kind} takes a string, {{"{key}": ..., "weight": ...}} or a list; got {item!r:.60}'
-        )
-    given = {name: value for name, value in item.items() if value is not None}
-    text, weight = given.pop(key), check_weight(given.pop("weight", 1))
-    detail = _detail(_DETAIL[kind], given.pop(_DETAIL[kind])) if _DETAIL.get(kind) in given else None
-    if given:
-        raise ValueError(f"an item of {kind} has no field {next(iter(given))!r:.40}")
-    return [Wish(kind, text, weight, detail)]
-
-
-def _with_details(wishes: list[Wish], field: str, details: list[Any]) -> list[Wish]:
-    owners = [wish for wish in wishes if _DETAIL.get(wish.kind) == field]
-    if len(owners) != len(details):
-        each = "discrim" if field == "class_label" else "about and tone"
-        raise ValueError(f"{field} needs one value for each {each}: {len(owners)}, not {len(details):,}")
-    remaining = (_detail(field, detail) for detail in details)
-    return [wish._replace(detail=next(remaining)) if wish in owners else wish for wish in wishes]
-
-
-def _detail(field: str, value: object) -> str:
-    is_class_number = field == "class_label" and isinstance(value, int)
-    if not (isinstance(value, str) or is_class_number):
-        raise ValueError(f"{field} must be a string, got {value!r:.60}")
-    return str(value)
-
-
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _share_out(goals: _Goals, field: str, owners: list[Any], each: str) -> None:
+    """Give each of the `owners` its own value of a field that the request has beside them."""
+    if (values := getattr(goals, field)) is None:
+        return
+    if len(values) != len(owners):
+        raise ValueError(f"{field} needs one value for each {each}: {len(owners)}, not {len(values):,}")
+    for owner, value in zip(owners, values, strict=True):
+        setattr(owner, field, value)

@@ -1,7 +1,8 @@
 """What one request may ask for, and how many may wait. The library's own limits hold too."""
 
 BODY_BYTES = 2**20
-MAX_TOKENS = 2048
+FIELDS = 500
+MAX_TOKENS = 2048  # Of a completion. A chat may ask for any number.
 CHOICES = 16  # For one prompt: `n`.
 ROWS = 128  # In one request: its prompts times `n`, or times `best_of`.
 LOGPROBS = 20

@@ -5,13 +5,15 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from decoding.options import CLASSIC
 from decoding.settings import check_weight
+from decoding.validation import check_unicode
 from gpt_keras_common.commands import Parser
 
 if TYPE_CHECKING:
     from decoding.steering.goal import Goal
 
-_USUAL_CLASS = {"sentiment": "very_negative", "clickbait": "clickbait"}  # As in the PPLM authors' script.
+_NO_CLASS = "-1"  # As in the PPLM authors' script.
 
 
 class _InsteadOf(argparse.Action):
@@ -24,8 +26,7 @@ class _InsteadOf(argparse.Action):
         namespace.descriptions = [*namespace.descriptions[:-1], (kind, text, value)]
 
 
-def add_goals(parser: Parser, controls: bool = True) -> Any:
-    """Returns their group of flags."""
+def add_goals(parser: Parser, controls: bool = True) -> None:
     group = parser.add_argument_group("steering", "Each may be repeated. A negative weight steers away.")
 
     def add(*names: str, **options: Any) -> None:
@@ -57,7 +58,6 @@ def add_goals(parser: Parser, controls: bool = True) -> Any:
             metavar="CONTROL[:WEIGHT]",
             help="positive, negative, space or a learned control's file",
         )
-    return group
 
 
 def steers(args: argparse.Namespace) -> bool:
@@ -65,20 +65,26 @@ def steers(args: argparse.Namespace) -> bool:
 
 
 def check_goals(parser: Parser, args: argparse.Namespace) -> None:
-    """Also fills in the shipped heads' usual classes. -1 asks for one too, as in the authors' script."""
-    labels = args.class_label or ["-1"] * len(args.discrim)
-    if len(labels) == len(args.discrim):
-        heads = (weighted(head)[0].lower() for head in args.discrim)
-        pairs = zip(heads, labels, strict=True)
-        filled = [usual_class(head, label) for head, label in pairs]
-        if args.class_label or "-1" not in filled:
-            args.class_label = filled
-            return
-    parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
+    """Also fills in the classes that may be left out."""
+    for kind, text, opposite in args.descriptions:
+        check_unicode(f"--{kind}", text)
+        check_unicode("--instead_of", opposite or "")
+    is_classic = any(getattr(args, name, None) is not None for name in CLASSIC)
+    heads = [weighted(head)[0].lower() for head in args.discrim]
+    labels = args.class_label or [None] * len(heads)
+    filled = [class_for(head, label, is_classic) for head, label in zip(heads, labels, strict=False)]
+    if len(labels) != len(heads) or None in filled:
+        parser.error("each -D needs one --class_label, such as: -D sentiment --class_label very_positive")
+    args.class_label = filled
 
 
-def usual_class(head: str, label: str) -> str:
-    return _USUAL_CLASS.get(head, label) if label == "-1" else label
+def class_for(head: str, label: str | None, is_classic: bool = False) -> str | None:
+    """The class that was given or, where only one can be meant, that one. The published PPLM has its own."""
+    if label not in (None, _NO_CLASS):
+        return label
+    if head == "clickbait":
+        return "clickbait"
+    return "very_negative" if head == "sentiment" and is_classic else None
 
 
 def goals(args: argparse.Namespace) -> "list[Goal]":

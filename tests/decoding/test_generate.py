@@ -73,6 +73,10 @@ def test_bags_and_heads_combine_and_best_of_reports_scores(run, tiny_head_path):
         ("-B space --strength 1 --stepsize 0.1", "give only one"),
         ("--strength 2", "give -B, -D or"),
         ("-D mine.keras", "--class_label"),
+        ("-D sentiment", "each -D needs one --class_label"),
+        ("-D sentiment --class_label -1", "each -D needs one --class_label"),
+        ("--about a\udcff", "--about is not valid Unicode"),
+        ("--json_schema absent.json", "absent.json"),
         ("--instead_of calm", "must follow an --about or --tone"),
         ("--ban absent.txt", "absent.txt"),
         ("--require war --ban WAR", "which is banned"),
@@ -190,7 +194,7 @@ def test_flags_become_goals():
         "--about",
         "John 3:16",
     ]
-    args = parser.parse_args([*flags, "-D", "Sentiment:2", "-D", "clickbait"])
+    args = parser.parse_args([*flags, "-D", "Sentiment:2", "-D", "clickbait", "--stepsize", "0.1"])
     goal_flags.check_goals(parser, args)
     train, dry, verse, mood, bait = goal_flags.goals(args)
     assert (train.text, train.weight, train.instead_of) == ("the 3:10 to Yuma", -0.5, None)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from decoding.server import limits
-from decoding.server.fields import WRITING_FIELDS
+from decoding.server.fields import FIELDS, WRITING_FIELDS, read_request
 from tests.server.client import refusal_of
 
 BAD_BODIES = {
@@ -15,28 +15,44 @@ BAD_BODIES = {
     b"[" * 100_000: "the request is not JSON",
     b'["A"]': "the request must be a JSON object",
     b'{"temperature": NaN}': "temperature must be",
-    b'{"prompt": "\\ud800"}': "a prompt is not valid Unicode at character 1",
+    b'{"prompt": "\\ud800"}': "prompt is not valid Unicode at character 1",
+    b'{"about": "a\\ud800b"}': "about is not valid Unicode at character 2",
 }
 BAD_FIELDS = [
-    ({"prompt": 7}, "prompt must be a string, token ids, or a list of either; got 7"),
+    ({"prompt": 7}, "prompt must be a string, token ids, or a list of either, got 7"),
     ({"prompt": []}, "prompt must be a string"),
     ({"prompt": [5, 10**6]}, "a prompt has the token id 1,000,000"),
     ({"max_tokens": 0}, "max_tokens can be 0 only with echo"),
     ({"max_tokens": "5"}, "max_tokens must be"),
-    ({"temperature": True}, "temperature must be a number, got True"),
+    ({"temperature": True}, "temperature must be a number from 0 to 100, got True"),
     ({"top_p": 1.5}, "top_p must be"),
     ({"stream": "yes"}, "stream must be true or false, got 'yes'"),
     ({"stop": [1]}, "stop must be a string or a list of strings, got [1]"),
-    ({"logit_bias": {"moon": 1}}, "logit_bias must map token ids to numbers"),
+    ({"logit_bias": {"moon": 1}}, 'logit_bias must be a map such as {"50": -100}'),
+    ({"logit_bias": {"5": 101}}, "logit_bias must be a map from token ids to numbers from -100 to 100"),
     ({"logit_bias": {"999999": 1}}, "logit_bias has the token id 999,999"),
-    ({"suffix": "The end."}, "this server does not take suffix"),
-    ({"response_format": {"type": "json_object"}}, "plain text only"),
+    ({"beams": 2}, "this server does not take beams"),
+    ({"stepsize": 0.1}, "this server does not take stepsize"),
+    ({"tools": [{"type": "function"}]}, "this server does not take tools"),
+    ({"response_format": {"type": "xml"}}, "response_format.type must be text, json_object or json_schema"),
+    ({"response_format": {"type": "json_schema"}}, "response_format.json_schema.schema is missing"),
+    ({"json_schema": "schema.json"}, "json_schema must be a dict"),
+    ({"search": 4, "temperature": 0}, "search needs sampling"),
+    ({"bans": ["war"]}, "unknown field 'bans'; did you mean ban?"),
+    ({"banned": "war", "ban": "moon"}, "unknown field 'banned'; did you mean ban?"),
+    ({"required": "war"}, "unknown field 'required'; did you mean require?"),
+    ({"promt": "A"}, "unknown field 'promt'; did you mean prompt?"),
+    ({"maxTokens": 3}, "unknown field 'maxTokens'; did you mean max_tokens?"),
+    ({"temprature": 0}, "unknown field 'temprature'; did you mean temperature?"),
+    ({"guided_choice": ["a", "b"]}, "unknown field 'guided_choice'; did you mean choice?"),
+    ({"messages": [{"role": "user", "content": "A"}]}, "send messages to /v1/chat/completions"),
     ({"require": "moon", "ban": "moon"}, "holds 'moon', which is banned"),
-    ({"about": {"words": "war"}}, 'about takes a string, {"text": ..., "weight": ...} or a list'),
-    ({"about": {"text": "war", "wieght": 2}}, "an item of about has no field 'wieght'"),
+    ({"about": {"words": "war"}}, "about.text is missing"),
+    ({"about": {"text": "war", "wieght": 2}}, "unknown field 'about.wieght'"),
     ({"tone": "sad:1000"}, "a weight must be"),
     ({"instead_of": "peace"}, "instead_of needs one value for each about and tone: 0, not 1"),
     ({"discrim": "mood", "class_label": "sleepy"}, "needs a class_label among negative, positive"),
+    ({"discrim": "mood"}, "the head mood needs a class_label"),
     # Past a limit.
     ({"max_tokens": 2049}, "2,048"),
     ({"n": 17}, "n must be"),
@@ -66,8 +82,29 @@ def test_a_bad_field_is_refused_before_a_stream_begins(server, fields, cause):
 def test_no_field_of_a_wrong_type_is_taken_for_the_servers_own_fault(server):
     for name in (*WRITING_FIELDS, "prompt", "n", "echo", "logprobs", "stream", "response_format", "model"):
         for value in ([[None]], {"text": []}, -1e300):
+            if isinstance(value, dict) and name in ("json_schema", "chat_template_kwargs"):
+                value = [value]  # These take any object.
             status, message = refusal_of(server.post(json={name: value}))
             assert status == (404 if name == "model" else 400), (name, value, message)
+
+
+def test_half_a_surrogate_pair_is_refused_in_every_field():
+    for name in FIELDS:
+        for value in ("a\ud800", ["\udc00"], [{"text": "\ud800"}], {"\ud800": 1}):
+            with pytest.raises(ValueError, match=f"^{name} is not valid Unicode"):
+                read_request({name: value}, is_chat=name == "messages")
+
+
+def test_what_clients_send_for_other_servers_and_for_off_changes_nothing():
+    plain = {"seed": 1, "stop": ["\n"], "max_tokens": 9}
+    samplers = "mirostat_tau top_a typical_p tfs rep_pen repeat_penalty repetition_penalty_range min_keep"
+    samplers += " encoder_repetition_penalty no_repeat_ngram_size dry_multiplier dry_base xtc_probability"
+    samplers += " top_n_sigma min_temp max_temp temperature_last length_penalty num_beams n_probs beams"
+    others = dict.fromkeys(samplers.split(), 1) | {"user": "me", "store": False, "mode": "chat"}
+    others |= {"stopping_strings": ["\n"], "max_new_tokens": 9, "banned_strings": [], "min_tokens": 0}
+    for off in ({"top_k": -1}, {"top_k": 0}, {"min_p": 0}, {"suffix": "", "regex": "", "json_schema": {}}):
+        settings = read_request(plain | others | off, is_chat=False).settings
+        assert settings == read_request(plain, is_chat=False).settings and settings.filters == (0, 0.9)
 
 
 @pytest.mark.parametrize("messages", [[], "Hello", [{"role": "user"}], [{"role": 5, "content": "Hello"}]])
