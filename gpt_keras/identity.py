@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import keras
 import numpy as np
 import tensorflow as tf
+import xxhash
 
 from gpt_keras import lora
 from gpt_keras.formats.keras_file import Origin
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from gpt_keras.model import Transformer
 
 _frozen: "weakref.WeakKeyDictionary[Transformer, str]" = weakref.WeakKeyDictionary()
-# For each model, by address, the weights that `digest` last saw and their summaries.
-_summaries: "weakref.WeakKeyDictionary[Transformer, dict[int, tuple[np.ndarray, bytes]]]"
-_summaries = weakref.WeakKeyDictionary()
+# For each model, by address, the weights that `digest` last saw and their hashes.
+_hashes: "weakref.WeakKeyDictionary[Transformer, dict[int, tuple[np.ndarray, bytes]]]"
+_hashes = weakref.WeakKeyDictionary()
 
 
 def fingerprint(model: "Transformer") -> str:
@@ -38,6 +39,11 @@ def new_origin(model: "Transformer", tokenizer: Tokenizer | None) -> Origin:
     return Origin("a model trained from scratch", hashlib.sha256(described.encode()).hexdigest()[:16])
 
 
+def is_untrained(model: "Transformer") -> bool:
+    """Whether it still has the random weights that it was made with."""
+    return model.origin == new_origin(model, model._tokenizer)
+
+
 def freeze(model: "Transformer") -> None:
     """Promise that the model will never change again, so that `digest` need not read all its weights."""
     _frozen[model] = digest(model)
@@ -52,24 +58,24 @@ def digest(model: "Transformer") -> str:
     described = repr((model.config, model.dtype_policy.name, vocabulary))
     hashed = hashlib.sha256(described.encode())
     # TensorFlow changes no buffer that is held elsewhere, so a weight at the same address has not changed.
-    earlier, now = _summaries.get(model, {}), {}
+    earlier, now = _hashes.get(model, {}), {}
     for array in map(values, model.weights):
         address = array.ctypes.data
-        now[address] = earlier.get(address) or (array, _summary(array))
+        now[address] = earlier.get(address) or (array, xxhash.xxh3_128_digest(array))
         hashed.update(now[address][1])
-    _summaries[model] = now
+    _hashes[model] = now
     return hashed.hexdigest()[:16]
 
 
 def frozen_digest(model: "Transformer") -> str:
     """A hash of every weight but LoRA's. Stored updates hold it, so it must never change."""
     factors = set(map(id, lora.factors(model)))
-    summaries = sorted(_summary(values(weight)) for weight in model.weights if id(weight) not in factors)
-    return hashlib.sha256(b"".join(summaries)).hexdigest()[:16]
+    sums = sorted(_row_sums(values(weight)) for weight in model.weights if id(weight) not in factors)
+    return hashlib.sha256(b"".join(sums)).hexdigest()[:16]
 
 
-def _summary(weight: np.ndarray) -> bytes:
-    """Hashing every byte would take seconds, so a matrix is first summed, exactly, along its rows."""
+def _row_sums(weight: np.ndarray) -> bytes:
+    """A matrix's bits, summed along its rows. A vector stays whole."""
     bits = weight.view(np.uint32)
     return (bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits).tobytes()
 

@@ -31,3 +31,13 @@ def test_the_digest_follows_one_value_of_any_weight(make_model):
         weight.assign(values)
         digests.append(identity.digest(model))
     assert len(set(digests)) == len(model.weights) + 1
+
+
+def test_the_digest_follows_signs_and_order(make_model):
+    model = make_model(layers=1)
+    kernel = model.blocks[0].mlp.c_fc.kernel
+    first, digests = kernel.numpy(), set()
+    for values in (first, -first, first[:, ::-1], first[::-1]):
+        kernel.assign(values)
+        digests.add(identity.digest(model))
+    assert len(digests) == 4
