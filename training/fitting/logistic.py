@@ -1,4 +1,8 @@
-"""Fitting a linear head: multinomial logistic regression with an L2 penalty."""
+"""Fitting a linear head: multinomial logistic regression with an L2 penalty.
+
+It is written out because Keras imports scikit-learn and SciPy wherever they are installed, which would add
+over a second and 70 MB to the start of every command.
+"""
 
 import numpy as np
 
