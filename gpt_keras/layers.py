@@ -154,7 +154,7 @@ class EmbeddingLayer(_Configured):
         tokens_BTD = inputs if inputs.shape.rank == 3 else self._look_up(tf.cast(inputs, tf.int32))
         x_BTD = tf.cast(tokens_BTD, tf.float32)
         if self.positions is not None:
-            x_BTD += tf.gather(self.positions, positions)
+            x_BTD += _rows(self.positions, positions)
         return tf.cast(x_BTD, self.compute_dtype)
 
     def knows(self, ids: tf.Tensor) -> tf.Tensor:
@@ -169,10 +169,13 @@ class EmbeddingLayer(_Configured):
         if tf.executing_eagerly() and not tf.reduce_all(known_BT):
             unknown, last = int(ids_BT[~known_BT][0]), self.config.vocab_size - 1
             raise input_error(f"token ids must be from 0 to {last:,}, got {unknown:,}")
-        # Once a variable itself has been gathered from, TensorFlow copies the whole of it at every read.
-        tokens_VD = tf.convert_to_tensor(self.tokens)
         # XLA cannot raise, and would read the nearest row without a word. NaN at least shows in the loss.
-        return tf.where(tf.expand_dims(known_BT, -1), tf.gather(tokens_VD, ids_BT), np.nan)
+        return tf.where(tf.expand_dims(known_BT, -1), _rows(self.tokens, ids_BT), np.nan)
+
+
+def _rows(table: Any, numbers: tf.Tensor) -> tf.Tensor:
+    """Once a variable itself has been gathered from, TensorFlow copies the whole of it at every read."""
+    return tf.gather(tf.convert_to_tensor(table), numbers)
 
 
 @register

@@ -70,6 +70,7 @@ class Transformer(FitsText):
 
         The ids and the mask may also come together: as a pair, or as the dict that the tokenizer gives.
         """
+        _check_return_hidden(return_hidden)
         token_ids, padding_mask = ids_and_mask(token_ids, padding_mask)
         hidden_BTD = self.hidden_states(token_ids, padding_mask, training)
         return hidden_BTD if return_hidden else self.logits(hidden_BTD)
@@ -173,6 +174,7 @@ class Transformer(FitsText):
     def compute_output_spec(
         self, token_ids: Any, padding_mask: Any = None, training: bool = False, return_hidden: bool = False
     ) -> keras.KerasTensor:
+        _check_return_hidden(return_hidden)
         size = self.config.width if return_hidden else self.config.vocab_size
         token_ids, _ = ids_and_mask(token_ids, padding_mask)
         return keras.KerasTensor((*token_ids.shape, size), "float32")
@@ -278,6 +280,11 @@ class Transformer(FitsText):
     def load_assets(self, folder: str | None) -> None:
         if folder and (tokenizer := find_tokenizer(folder_reader(folder))):
             self._carry(tokenizer)
+
+
+def _check_return_hidden(given: object) -> None:
+    if not isinstance(given, bool):
+        raise input_error(f"return_hidden is True for the last layer's states, or False; got {given!r}")
 
 
 def _with_rows(table_VD: np.ndarray, size: int, pieces_by_token: dict[int, list[int]]) -> np.ndarray:

@@ -159,7 +159,7 @@ def test_several_memories_in_one_pass_equal_a_pass_for_each(tiny_model):
 def test_using_a_model_leaves_its_matrices_readable_without_a_copy(tiny_model_path):
     model = gpt_keras.load(tiny_model_path)
     model(np.array([[1, 2]]))
-    for weight in (model.embedding.tokens, model.blocks[0].attn.c_attn.kernel):
+    for weight in (model.embedding.tokens, model.embedding.positions, model.blocks[0].attn.c_attn.kernel):
         first, second = (np.from_dlpack(tf.convert_to_tensor(weight)) for _ in range(2))
         assert np.shares_memory(first, second)
 
@@ -211,3 +211,9 @@ def test_format_version_3_opens_with_its_family_and_its_chat_template(load):
     ids = model.tokenizer.encode_chat([{"role": "user", "content": "The potato"}])
     assert (ids, model.tokenizer.end_ids) == ([1, 263, 223, 82, 81, 86, 67, 261, 2], (2, 0))
     assert_allclose(model(np.array([ids]))[0, -1, :3], [-1.61839, 0.6519, 0.73504], atol=1e-4)
+
+
+def test_return_hidden_takes_no_layer_number(tiny_model):
+    for ids in (IDS, keras.Input((None,), dtype="int32")):
+        with pytest.raises(ValueError, match="return_hidden is True for the last layer's .* got 1"):
+            tiny_model(ids, return_hidden=1)
