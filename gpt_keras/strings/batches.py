@@ -58,8 +58,23 @@ def without_padding(ids_BT: Any, mask_BT: Any) -> tf.RaggedTensor:
     )
 
 
+def in_pieces(rows: tf.RaggedTensor, context: int) -> tuple[tf.RaggedTensor, tf.Tensor]:
+    """The rows, cut into the fewest even pieces that fit the context, and the row that each of the P is from.
+
+    A piece opens with the last token of the one before, so every token is predicted once.
+    """
+    lengths_B = rows.row_lengths()
+    counts_B = tf.maximum((lengths_B - 2) // context + 1, 1)
+    numbered = tf.ragged.range(counts_B)
+    row_P, number_P = numbered.value_rowids(), numbered.values
+    length_P, count_P, offset_P = (tf.gather(x_B, row_P) for x_B in (lengths_B, counts_B, rows.row_starts()))
+    start_P = number_P * (length_P - 1) // count_P
+    end_P = (number_P + 1) * (length_P - 1) // count_P + 1
+    return tf.gather(rows.values, tf.ragged.range(offset_P + start_P, offset_P + end_P)), row_P
+
+
 def next_token_batch(rows: tf.RaggedTensor, context: int, few_shapes: bool) -> tuple[tf.Tensor, ...]:
-    """Inputs, targets and weights, each [B, T]. A row that is longer than the context loses its end.
+    """Inputs, targets and weights, each [B, T]. The rows must fit the context.
 
     Padding goes on the right, where no real token attends to it, so the model needs no mask.
     With `few_shapes`, T is a power of two: XLA compiles a program for each shape.

@@ -1,6 +1,5 @@
 """Recognising data that has no targets, and making a dataset of next-token batches from it."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -8,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras.strings.batches import ids_and_mask, is_pair, next_token_batch, without_padding
+from gpt_keras.strings.batches import ids_and_mask, in_pieces, is_pair, next_token_batch, without_padding
 from gpt_keras.strings.graph_tokenizer import as_written
 from gpt_keras.strings.layer import encode_rows
 
 if TYPE_CHECKING:
     from gpt_keras.model import Transformer
+
+_DEFAULT_BATCH_SIZE = 32  # Keras's own.
+_DEFAULT_BATCH_TOKENS = 4096  # For pieces of long texts: 32 full rows of gpt2's logits would take 6.6 GB.
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,8 @@ class Examples:
             rows = without_padding(*ids_and_mask(data))
         else:
             return None
-        lengths, most = rows.row_lengths().numpy(), model.config.context + 1
-        if not (lengths > 1).any():
+        if not tf.reduce_any(rows.row_lengths() > 1):
             raise ValueError("there is no token to predict: the texts are empty, or there are none")
-        if too_long := (lengths > most).sum():
-            message = f"{too_long:,} of {len(lengths):,} texts are cut to the context of {most - 1:,} tokens"
-            warnings.warn(f"{message}; split them to use all of their text", stacklevel=2)
         return cls(model, rows)
 
     def weighted(self, weights: Any) -> "Examples":
@@ -64,28 +62,54 @@ class Examples:
             )
         return self._part(slice(cut)), self._part(slice(cut, None))
 
-    def dataset(self, batch_size: int, shuffle: bool = False) -> tf.data.Dataset:
+    def dataset(self, batch_size: int | None, shuffle: bool = False) -> tf.data.Dataset:
         """Of inputs, targets and weights. A source that is a dataset keeps its own batches and order."""
         if isinstance(self.source, tf.data.Dataset):
-            return self.source.map(as_written(self._from_element)).prefetch(1)
-        numbers = tf.data.Dataset.range(self.source.nrows())
+            return self.source.flat_map(as_written(self._batches_of_element)).prefetch(1)
+        context = self.model.config.context
+        pieces, texts_P = in_pieces(self.source, context)
+        weights_P = None if self.weights is None else tf.gather(self.weights, texts_P)
+        has_long_text = pieces.nrows() > self.source.nrows()
+        default_size = _DEFAULT_BATCH_SIZE
+        if has_long_text:
+            default_size = min(default_size, max(1, _DEFAULT_BATCH_TOKENS // context))
+        numbers = tf.data.Dataset.range(pieces.nrows())
         if shuffle:
-            numbers = numbers.shuffle(self.source.nrows())
-        return numbers.batch(batch_size).map(as_written(self._from_numbers)).prefetch(1)
+            numbers = numbers.shuffle(pieces.nrows())
+        return self._batches(pieces, numbers.batch(batch_size or default_size), weights_P).prefetch(1)
 
-    def _from_element(self, *parts: Any) -> tuple[tf.Tensor, ...]:
-        element: Any = parts[0] if len(parts) == 1 else parts
+    def _batches_of_element(self, *parts: Any) -> tf.data.Dataset:
+        """The first piece of each text, as one batch, and then a batch for each further piece.
+
+        So no batch grows, and every epoch has as many as the first, however the texts are shuffled: Keras
+        ends the later epochs at that count.
+        """
+        rows = self._rows_of_element(parts[0] if len(parts) == 1 else parts)
+        pieces, texts_P = in_pieces(rows, self.model.config.context)
+        is_first_P = texts_P != tf.concat([[-1], texts_P], 0)[:-1]
+        first = tf.data.Dataset.from_tensors(tf.where(is_first_P)[:, 0])
+        further = tf.data.Dataset.from_tensor_slices(tf.where(~is_first_P)[:, 0]).batch(1)
+        return self._batches(pieces, first.concatenate(further))
+
+    def _rows_of_element(self, element: Any) -> tf.RaggedTensor:
         if not _is_strings(element):
-            return self._batch(without_padding(*ids_and_mask(element)))
+            return without_padding(*ids_and_mask(element))
         if element.shape.rank == 0:
             raise ValueError("the dataset gives one string at a time; batch it, as in dataset.batch(8)")
-        return self._batch(encode_rows(self.model.tokenizer, element))
+        return encode_rows(self.model.tokenizer, element)
 
-    def _from_numbers(self, numbers_B: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        weights_B = None if self.weights is None else tf.gather(self.weights, numbers_B)
-        return self._batch(tf.gather(self.source, numbers_B), weights_B)
+    def _batches(
+        self, pieces: tf.RaggedTensor, numbers: tf.data.Dataset, weights_P: tf.Tensor | None = None
+    ) -> tf.data.Dataset:
+        """A batch of `pieces` for each vector of their `numbers`."""
 
-    def _batch(self, rows: tf.RaggedTensor, weights_B: tf.Tensor | None = None) -> tuple[tf.Tensor, ...]:
+        def batch(numbers_B: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            weights_B = None if weights_P is None else tf.gather(weights_P, numbers_B)
+            return self._batch(tf.gather(pieces, numbers_B), weights_B)
+
+        return numbers.map(as_written(batch))
+
+    def _batch(self, rows: tf.RaggedTensor, weights_B: tf.Tensor | None) -> tuple[tf.Tensor, ...]:
         model = self.model
         inputs_BT, targets_BT, weights_BT = next_token_batch(
             rows, model.config.context, bool(model.jit_compile)

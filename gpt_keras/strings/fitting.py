@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 
+from gpt_keras import identity
+from gpt_keras.strings import optimizers
 from gpt_keras.strings.examples import Examples
 from gpt_keras.strings.objective import NextTokenLoss, Perplexity
-
-_DEFAULT_BATCH_SIZE = 32  # Keras's own.
 
 
 class FitsText(keras.Model):
@@ -19,8 +19,14 @@ class FitsText(keras.Model):
     """
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras. Without a `loss`, it is `NextTokenLoss`, and `Perplexity` is reported too."""
+        """As in Keras. Without a `loss`, it is `NextTokenLoss`, and `Perplexity` is reported too.
+
+        The optimizer is AdamW by default. One that is given by name gets settings that suit the model.
+        """
         given = _by_name(keras.Model.compile, args, kwargs)
+        optimizer = given.setdefault("optimizer", "adamw")
+        if isinstance(optimizer, str) and not identity.is_untrained(self):
+            given["optimizer"] = optimizers.for_tuning(optimizer, lora=bool(self.lora_rank))
         # Keras keeps the loss and the metrics of an earlier call, unless it is given others.
         had_own_loss = getattr(self, "loss", None) is not None and not self._has_default_loss()
         if given.get("loss") is not None:
@@ -44,14 +50,16 @@ class FitsText(keras.Model):
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. `x` and `validation_data` may also be strings, or ids with a padding mask."""
         given = _by_name(keras.Model.fit, args, kwargs)
-        batch_size = given.get("batch_size") or _DEFAULT_BATCH_SIZE
+        batch_size = given.get("batch_size")
         validation = given.get("validation_data")
         # Beside `x` and `y`, a pair to validate on is another such pair, and not ids with their mask.
         held_out = self._examples(validation, ids_too=given.get("y") is None)
         if training := self._examples_among(given):
             if (share := given.pop("validation_split", 0)) and validation is None:
                 training, held_out = training.split(share)
-            given |= {"x": training.dataset(batch_size, given.get("shuffle", True)), "shuffle": False}
+            batches = training.dataset(batch_size, given.get("shuffle", True))
+            # Keras starts a dataset again between such epochs only if it knows its length beforehand.
+            given |= {"x": batches.repeat() if given.get("steps_per_epoch") else batches, "shuffle": False}
         if held_out:
             given["validation_data"] = held_out.dataset(given.get("validation_batch_size") or batch_size)
         return super().fit(**given)
@@ -60,7 +68,7 @@ class FitsText(keras.Model):
         """As in Keras. `x` may also be strings, or ids with a padding mask."""
         given = _by_name(keras.Model.evaluate, args, kwargs)
         if examples := self._examples_among(given):
-            given["x"] = examples.dataset(given.get("batch_size") or _DEFAULT_BATCH_SIZE)
+            given["x"] = examples.dataset(given.get("batch_size"))
         return super().evaluate(**given)
 
     def _examples_among(self, given: dict[str, Any]) -> Examples | None:

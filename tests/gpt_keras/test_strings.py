@@ -1,6 +1,8 @@
 """Strings in Keras: the tokenizer as a layer, and `fit` and `evaluate` without targets."""
 
 import gc
+import math
+from itertools import pairwise
 
 import keras
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import decoding
 import gpt_keras
 from gpt_keras.strings import registry
+from gpt_keras.strings.batches import in_pieces
 from gpt_keras.strings.examples import Examples
 
 TEXTS = ["The potato and the army went to war.", "A star.", "", "She said that he is good."]
@@ -110,10 +113,62 @@ def test_texts_can_be_weighted(compiled):
     assert found == pytest.approx(perplexity(compiled, TEXTS[1:2]), rel=1e-4)
 
 
-def test_a_text_is_cut_to_the_context_with_a_warning(compiled):
-    with pytest.warns(UserWarning, match="1 of 1 texts are cut to the context of 64"):
-        _, found = compiled.evaluate([" the" * 99], verbose=0)
-    assert found == pytest.approx(perplexity(compiled, [" the" * 64]), rel=1e-4)
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_all_of_a_long_text_counts(compiled, as_dataset):
+    ids = np.random.default_rng(0).integers(1, 300, 101)
+    rows, pieces = tf.ragged.constant([ids, ids[:9]]), [ids[:51], ids[50:], ids[:9]]
+    losses = [gpt_keras.NextTokenLoss().call(row[None, 1:], compiled(row[None, :-1]))[0] for row in pieces]
+    data = slices(rows).batch(2) if as_dataset else rows
+    _, found = compiled.evaluate(data, verbose=0)
+    assert found == pytest.approx(np.exp(np.concatenate(losses).mean()), rel=1e-4)
+
+
+def test_pieces_fit_the_context_and_predict_each_token_once():
+    rows = [list(range(length)) for length in range(20)]
+    pieces, numbers = in_pieces(tf.ragged.constant(rows), context=4)
+    for number, row in enumerate(rows):
+        own = [piece for piece, source in zip(pieces.to_list(), numbers, strict=True) if source == number]
+        assert len(own) == max(1, math.ceil((len(row) - 1) / 4)) and max(map(len, own)) <= 5
+        assert [pair for piece in own for pair in pairwise(piece)] == list(pairwise(row))
+
+
+def test_every_epoch_of_a_shuffled_dataset_reads_all_its_long_texts(make_model):
+    model = make_model(layers=1, context=8)
+    model.compile()
+    texts = slices([" the" * count for count in (2, 9, 20, 30, 3)]).shuffle(5, seed=0).batch(2)
+    model.fit(texts, epochs=3, verbose=0)
+    assert int(model.optimizer.iterations) == 3 * (3 + 1 + 2 + 3)
+    model.fit(texts, epochs=3, steps_per_epoch=9, verbose=0)
+    assert int(model.optimizer.iterations) == 6 * 9
+
+
+def test_a_named_optimizer_suits_the_model_and_a_built_one_is_left_alone(make_model):
+    def settings(model, *optimizer):
+        model.compile(*optimizer)
+        return type(model.optimizer).__name__, pytest.approx(float(model.optimizer.learning_rate))
+
+    model = make_model(layers=1)
+    assert settings(model) == ("AdamW", 1e-3)
+    kernel = model.blocks[0].attn.c_attn.kernel
+    kernel.assign(kernel * 1.01)  # As after any training.
+    assert settings(model) == settings(model, "AdamW") == ("AdamW", 1e-4) and model.optimizer.epsilon == 1e-5
+    for name in ("adam", "rmsprop", "nadam", "adamax", "lamb", "adafactor"):
+        assert settings(model, name)[1] == 1e-4
+    assert settings(model, "lion") == ("Lion", 1e-5) and settings(model, "sgd") == ("SGD", 0.05)
+    assert settings(model, keras.optimizers.Adam()) == ("Adam", 1e-3)
+    with pytest.raises(ValueError, match="would erase this model"):
+        model.compile("ftrl")
+    model.enable_lora(2)
+    assert settings(model) == ("AdamW", 1e-3) and model.optimizer.epsilon == 1e-5
+
+
+@pytest.mark.real
+def test_fitting_with_the_defaults_keeps_a_pretrained_model_sound():
+    model, unseen = gpt_keras.load("distilgpt2"), ["The committee will publish its findings next spring."]
+    model.compile()
+    before = model.evaluate(unseen, verbose=0)[1]
+    losses = model.fit(TEXTS, epochs=3, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] and model.evaluate(unseen, verbose=0)[1] < 1.5 * before
 
 
 def test_fitting_learns_validates_and_is_still_compiled_after_loading(make_model, tmp_path):
@@ -141,7 +196,7 @@ def test_xla_gets_few_shapes_and_no_strings(make_model):
     model = make_model(layers=1, context=24)
     model.compile("adamw", jit_compile=True)
     texts = slices([" the" * count for count in (1, 9, 17, 40)]).batch(1)
-    assert [x.shape[1] for x, _, _ in Examples.find(model, texts, True).dataset(1)] == [16, 16, 24, 24]
+    assert [x.shape[1] for x, _, _ in Examples.find(model, texts, True).dataset(1)] == [16, 16, 24, 24, 24]
     _, found = model.evaluate(slices(TEXTS).batch(4), verbose=0)
     assert found == pytest.approx(perplexity(model), rel=1e-4)
 

@@ -9,14 +9,11 @@ import tensorflow as tf
 
 from data.batches import Batch
 from gpt_keras import Transformer, randomness
+from gpt_keras_common.learning_rates import ADAM_EPSILON, SGD_MOMENTUM
 from training.run.out_of_memory import return_freed_memory
 from training.run.passes import Passes
 from training.run.run_settings import Settings
 
-_MOMENTUM = 0.9
-# With the usual 1e-8, Adam takes full steps on the faint gradients of tokens that no batch holds. Their
-# embeddings are also the output layer, so the model forgets rare words as fast as it learns the style.
-_EPSILON = 1e-5
 # float16 gradients underflow unless the loss is scaled up (Micikevicius et al., arXiv 1710.03740). The scale
 # halves at each overflow, and takes 2,000 good steps to double.
 _FIRST_LOSS_SCALE = 2.0**15
@@ -36,9 +33,9 @@ class Stepper:
         self._scales_loss = settings.precision == "mixed_float16"
         with strategy.scope():
             self._optimizer = (
-                keras.optimizers.Adam(epsilon=_EPSILON)
+                keras.optimizers.Adam(epsilon=ADAM_EPSILON)
                 if settings.optimizer == "adamw"
-                else keras.optimizers.SGD(momentum=_MOMENTUM)
+                else keras.optimizers.SGD(momentum=SGD_MOMENTUM)
             )
             self._optimizer.build(model.trainable_variables)
             self._loss_scale = keras.Variable(
