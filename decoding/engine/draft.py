@@ -1,5 +1,6 @@
 """A sample while it is being written. Nothing here needs the model."""
 
+import bisect
 import copy
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,6 +35,8 @@ class Draft:
         self.tokens: list[Token] = []  # With the end token, if it was drawn.
         self.text = ""
         self.finish_reason = ""
+        # Whether the length ended it, even if `whole_sentences` found a "sentence" to stop at just before.
+        self.cut_short = False
         self.final_losses: Sequence[float] | None = None  # Each ranked goal's loss after the last token.
         self._spelled = ""  # The text before a stop string cuts it.
         # After no tokens, one token, and so on: the text's length, and the decoder that goes on from there.
@@ -59,6 +62,13 @@ class Draft:
         """The length of the text that the first `count` tokens spell."""
         return min(self._sizes[count], len(self.text))
 
+    def tokens_before(self, position: int) -> int:
+        """How many tokens spell no part of `text[position:]`, not even a first byte."""
+        if position <= 0:
+            return 0
+        size = self._sizes[bisect.bisect_right(self._sizes, position) - 1]
+        return bisect.bisect_left(self._sizes, size)
+
     def before(self, position: int, characters: int) -> str:
         """The `characters` that come before `position` in the text, from the prompt where need be."""
         joined = self.opening.prompt[-characters:] + self.text[max(0, position - characters) : position]
@@ -82,13 +92,13 @@ class Draft:
         elif stops_at := [position for position in found if position >= 0]:
             self.text, self.finish_reason = self.text[: min(stops_at)], "stop"
         elif len(self) == self.settings.length:
-            self.finish_reason = "length"
+            self.finish_reason, self.cut_short = "length", True
 
     def take_back(self, keep: int) -> None:
         """Forget all but the first `keep` tokens."""
         del self.tokens[keep:], self._sizes[keep + 1 :], self._decoders[keep + 1 :]
         self.text = self._spelled = self._spelled[: self._sizes[keep]]
-        self.finish_reason, self.final_losses = "", None
+        self.finish_reason, self.cut_short, self.final_losses = "", False, None
 
     def settled_size(self, count: int) -> int:
         """How much of the text of the first `count` tokens cannot turn out to begin a stop string."""

@@ -1,96 +1,65 @@
 """Words and phrases that never appear.
 
 A text that ends in "war" may be on its way to "warm", so that token is only in doubt. If what follows ends
-the word, both are taken back. So longer words keep the chance that the model gives them.
+the word, the whole word is taken back. So longer words keep the chance that the model gives them, and a ban
+on "don't" leaves no "don".
 """
 
-import functools
-import re
+import weakref
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from decoding.engine.draft import Draft
 from decoding.guarantees.checks import MAX_PHRASE_CHARACTERS
-from decoding.guarantees.healing import spellings
 from decoding.guarantees.rule import Redo, Rule
-from gpt_keras.tokenizers import Tokenizer
-from gpt_keras_common.phrases import folded, whole_words
+from gpt_keras_common.phrases import PhraseSet
 
-_CONTEXT = 2 * MAX_PHRASE_CHARACTERS  # How far back a phrase may have begun, with room for runs of spaces.
-_PART = re.compile(r"[a-z0-9]+|.", re.DOTALL)
+if TYPE_CHECKING:
+    from decoding.guarantees.rules import Rules
+
+_CONTEXT = 4 * MAX_PHRASE_CHARACTERS  # How far back a phrase may have begun, with room for runs of spaces.
+# A list is prepared once, and kept for as long as any row uses it.
+_in_use: "weakref.WeakValueDictionary[tuple[str, ...], PhraseSet]" = weakref.WeakValueDictionary()
 
 
 class Bans(Rule):
-    def __init__(self, draft: Draft) -> None:
-        super().__init__(draft)
-        self._pattern, self._longest = _pattern(draft.settings.bans)
+    def __init__(self, rules: "Rules") -> None:
+        super().__init__(rules)
+        bans = self.draft.settings.bans
+        self.phrases = _in_use.get(bans) or _in_use.setdefault(bans, PhraseSet(bans))
 
     def objection(self) -> Redo | None:
         draft = self.draft
-        if draft.finish_reason == "stop":
-            # The cut may leave a longer word's banned beginning. Only what came before it was ever in doubt.
-            uncut = draft.branch()
-            uncut.take_back(len(draft) - 1)
-            clear = Bans(uncut).firm_tokens()
-            start = min(draft.size_after(clear), max(0, len(draft.text) - 1))
-        else:
-            clear = self._tokens_before_doubt(len(draft) - 1)
-            start = draft.size_after(clear)
-        following = self._characters_after_bans(start, len(draft.text))
-        if any(following) or (following and draft.finish_reason):
-            return Redo(keep=clear, avoid=True)
+        since = max(1, draft.size_after(len(draft) - 1))
+        for text, offset in self._readings(since, len(draft.text)):
+            if span := self.phrases.find(text, since - offset, may_grow=not draft.finish_reason):
+                start, end = span
+                word = draft.tokens_before(offset + max(start, _last_word(text, end)))
+                # A stop string can cut "warm" to "war". Then it is the stop string that cannot stand.
+                is_cut = draft.finish_reason == "stop"
+                latest = len(draft) - 1 if is_cut else draft.tokens_before(offset + end - 1)
+                return Redo(keep=min(max(word, self.rules.kept_tokens()), latest), avoid=True)
         return None
 
-    def alarms(self) -> np.ndarray | None:
-        draft = self.draft
-        if draft.settings.stops or self.firm_tokens() < len(draft):
-            return None
-        return _may_end_a_ban(draft.tokenizer, draft.settings.bans)
+    def firm_tokens(self, count: int) -> int:
+        size = self.draft.size_after(count)
+        doubts = [
+            offset + max(self.phrases.find_begun(text), _last_word(text, len(text)))
+            for text, offset in self._readings(size, size)
+        ]
+        return min(count, self.draft.tokens_before(min(doubts)))
 
-    def firm_tokens(self) -> int:
-        return self._tokens_before_doubt(len(self.draft))
+    def _readings(self, since: int, end: int) -> list[tuple[str, int]]:
+        """The text that leads up to `end`, and the position of its first character.
 
-    def _tokens_before_doubt(self, count: int) -> int:
-        """`count`, or fewer if the text of that many tokens ends in a banned word."""
-        while count > 0 and self._ends_in_a_ban(self.draft.size_after(count)):
-            count -= 1
-        return count
-
-    def _ends_in_a_ban(self, position: int) -> bool:
-        return 0 in self._characters_after_bans(max(0, position - 1), position)
-
-    def _characters_after_bans(self, start: int, stop: int) -> list[int]:
-        """For each banned phrase that ends within `text[start:stop]`, how many characters follow it there."""
-        text = self.draft.text
-        # A phrase may begin in the prompt. And the text must be clean when it is read without the prompt too.
-        contexts = {self.draft.before(start, _CONTEXT), text[max(0, start - _CONTEXT) : start]}
-        following = []
-        for context in contexts:
-            whole, old_size = folded(context + text[start:stop]), len(folded(context).rstrip())
-            matches = self._pattern.finditer(whole, max(0, old_size - self._longest))
-            ends = [match.end(1) for match in matches]
-            following += [len(whole) - end for end in ends if end > old_size]
-        return following
+        A phrase may begin in the prompt. But where a word runs on from the prompt, as in "pre" and "war",
+        the text must be clean when it is read without the prompt too.
+        """
+        text = self.draft.before(end, end - since + _CONTEXT)
+        offset = end - len(text)
+        if offset < 0 and " " not in text[-offset - 1 : -offset + 1]:
+            return [(text, offset), (text[-offset:], 0)]
+        return [(text, offset)]
 
 
-@functools.lru_cache(maxsize=8)
-def _pattern(bans: tuple[str, ...]) -> tuple[re.Pattern[str], int]:
-    """What finds the bans in folded text, and the longest one's size. A look-ahead finds overlapping ones."""
-    phrases = [folded(phrase) for phrase in bans]
-    return re.compile(f"(?=({whole_words(phrases).pattern}))"), max(map(len, phrases))
-
-
-@functools.lru_cache(maxsize=8)
-def _may_end_a_ban(tokenizer: Tokenizer, bans: tuple[str, ...]) -> np.ndarray:
-    """A mask with every token in which a ban can end, and some more. Only speed depends on it."""
-    last_parts = {_PART.findall(folded(phrase))[-1] for phrase in bans}
-    endings = {part[start:] for part in last_parts for start in range(len(part))}
-
-    def may_end(spelled: bytes) -> bool:
-        if not spelled.isascii():
-            return True
-        parts = _PART.findall(spelled.decode().lower())
-        goes_on_a_word = spelled[:1].isalnum()
-        return not last_parts.isdisjoint(parts) or (goes_on_a_word and parts[0] in endings)
-
-    return np.array([may_end(spelled) for spelled in spellings(tokenizer)])
+def _last_word(text: str, end: int) -> int:
+    """The position after the last white space before `end`."""
+    return end if not end or text[end - 1].isspace() else end - len(text[:end].rsplit(maxsplit=1)[-1])

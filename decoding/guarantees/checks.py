@@ -1,17 +1,19 @@
 """What can be refused before a model is loaded. Nothing here needs TensorFlow."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from gpt_keras_common.lists import read_phrases
-from gpt_keras_common.phrases import folded, whole_words
+from gpt_keras_common.phrases import PhraseSet, whole_words
 
 if TYPE_CHECKING:
     from decoding.settings import Settings
 
 MAX_BANNED = 5000
 MAX_REQUIRED = 32
+MAX_ALTERNATIVES = 16
 MAX_PHRASE_CHARACTERS = 100
 
 
@@ -23,39 +25,73 @@ def phrases(name: str, given: object) -> tuple[str, ...]:
         if not isinstance(item, str | os.PathLike):
             raise ValueError(f"{name} must be a string or a list of strings, got {item!r:.60}")
         typed += [item] if isinstance(item, str) else read_phrases(item)
-    found = tuple(dict.fromkeys(" ".join(phrase.split()) for phrase in typed))
+    found = tuple(dict.fromkeys(phrase.strip(" ") for phrase in typed))
     limit = MAX_BANNED if name == "ban" else MAX_REQUIRED
     if len(found) > limit:
         raise ValueError(f"{name} has {len(found):,} phrases; the limit is {limit:,}")
     for phrase in found:
-        try:
-            phrase.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(
-                f"a phrase of {name} is not valid Unicode at character {error.start + 1}"
-            ) from None
-        if not 0 < len(phrase) <= MAX_PHRASE_CHARACTERS:
-            raise ValueError(
-                f"a phrase of {name} must have 1 to {MAX_PHRASE_CHARACTERS} characters, got {phrase!r:.60}"
-            )
+        for alternative in [phrase] if name == "ban" else alternatives(phrase):
+            _check_phrase(name, alternative, phrase)
     return found
+
+
+def alternatives(required: str) -> list[str]:
+    r"""The phrases of "run|ran|running", any one of which will do. A bar in a phrase is written \|."""
+    parts = re.split(r"(?<!\\)\|", required)
+    if len(parts) > MAX_ALTERNATIVES:
+        raise ValueError(f"{required!r:.60} has {len(parts):,} alternatives; the limit is {MAX_ALTERNATIVES}")
+    return [part.replace("\\|", "|").strip(" ") for part in parts]
+
+
+def needed_phrases(settings: "Settings") -> list[list[str]]:
+    """The alternatives of each required phrase, unless the text is sure to get it as part of another."""
+    needed = [alternatives(phrase) for phrase in settings.require]
+    for choices in list(needed):
+        pattern = whole_words(choices)
+        if any(all(map(pattern.search, other)) for other in needed if other is not choices):
+            needed.remove(choices)
+    return needed
 
 
 def check_guarantees(settings: "Settings") -> None:
     """Refuse what contradicts itself. Counting tokens needs the model: see `required.check_fit`."""
-    length, required = settings.length, settings.required
+    length, needed = settings.length, needed_phrases(settings)
     if settings.min_length > length:
         raise ValueError(f"min_length is {settings.min_length}, which is more than length, {length}")
-    if settings.beams > 1 and (required or settings.whole_sentences):
-        raise ValueError("beam search takes neither require nor whole_sentences; sample or decode greedily")
-    if (words := sum(len(phrase.split()) for phrase in required)) > length:
+    if settings.beams > 1 and (needed or settings.whole_sentences or settings.sentences):
+        raise ValueError(
+            "beam search takes neither require, sentences nor whole_sentences; sample or decode greedily"
+        )
+    if (words := sum(min(len(phrase.split()) for phrase in choices) for choices in needed)) > length:
         raise ValueError(f"the required phrases have {words} words, and length is {length} tokens")
-    needed = [*required, *["."] * bool(settings.whole_sentences)]
-    banned = whole_words(map(folded, settings.bans)) if settings.bans and needed else None
-    for phrase in needed:
-        what = f"the required phrase {phrase!r}" if phrase in required else "a whole sentence's full stop"
-        if banned and (found := banned.search(folded(phrase))):
-            raise ValueError(f"{what} holds {found[0]!r}, which is banned")
-        for stop in settings.stops:
-            if stop in f" {phrase}" and (phrase in required or stop == phrase):
-                raise ValueError(f"{what} holds the stop string {stop!r}")
+
+    written = {phrase: f"the required phrase {phrase!r}" for choices in needed for phrase in choices}
+    for phrase, what in written.items():
+        if stop := next((stop for stop in settings.stops if stop in f" {phrase}"), None):
+            raise ValueError(f"{what} holds the stop string {stop!r}")
+    if settings.whole_sentences:
+        written["."] = "a whole sentence's full stop"
+        if "." in settings.stops:
+            raise ValueError(f"{written['.']} holds the stop string '.'")
+    banned = PhraseSet(settings.bans if written else ())
+    for phrase, what in written.items():
+        if span := banned.find(phrase):
+            raise ValueError(f"{what} holds {phrase[slice(*span)]!r}, which is banned")
+
+
+def _check_phrase(name: str, phrase: str, typed: str) -> None:
+    try:
+        typed.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"a phrase of {name} is not valid Unicode at character {error.start + 1}") from None
+    if phrase != typed and not phrase.strip():
+        raise ValueError(
+            f"{typed!r:.60} has an empty alternative; write \\| for a bar that is part of a phrase"
+        )
+    if phrase.isspace():
+        hint = "; to end the text there, make it a stop string" if name == "ban" else ""
+        raise ValueError(f"a phrase of {name} cannot be white space alone, as {phrase!r:.60} is{hint}")
+    if not 0 < len(phrase) <= MAX_PHRASE_CHARACTERS:
+        raise ValueError(
+            f"a phrase of {name} must have 1 to {MAX_PHRASE_CHARACTERS} characters, got {phrase!r:.60}"
+        )

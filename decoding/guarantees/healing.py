@@ -34,9 +34,6 @@ def open_prompt(tokenizer: Tokenizer, prompt: str, finish_word: bool = False) ->
 class Healing(Rule):
     """The first token must begin with the part of the prompt that was held back."""
 
-    def is_watching(self) -> bool:
-        return not self.draft.tokens
-
     def allowed(self) -> np.ndarray | None:
         opening = self.draft.opening
         return None if self.draft.tokens else _continuing(self.draft.tokenizer, opening)

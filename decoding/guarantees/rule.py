@@ -1,14 +1,16 @@
 """What `Rules` asks of each rule."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from decoding.engine.draft import Draft
+if TYPE_CHECKING:
+    from decoding.guarantees.rules import Rules
 
-# Whether the text would break no rule if its first `keep` tokens were followed by these.
-Fits = Callable[[int, Sequence[int]], bool]
+# The log-probability that a token had of standing where the newest one does.
+LogProb = Callable[[int], float]
 
 
 class Redo(NamedTuple):
@@ -18,21 +20,20 @@ class Redo(NamedTuple):
     avoid: bool = False  # Whether the first token that is taken back may never stand there again.
     dictate: Sequence[int] = ()  # Tokens to write in their place.
     finish_reason: str = ""  # If the text is to end there.
+    cut_short: bool = False  # If it ends there only for want of length.
 
 
 class Rule:
-    """Watches one draft. By default it accepts everything."""
+    """Watches one draft, beside its other `rules`. By default it accepts everything."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
+    def __init__(self, rules: "Rules") -> None:
+        self.rules, self.draft = rules, rules.draft
 
-    def is_watching(self) -> bool:
-        """Whether it has to see the next token."""
-        return True
-
-    def alarms(self) -> np.ndarray | None:
-        """A mask of the tokens that it has to see before another is drawn, or None if that is all of them."""
-        return None
+    def fork(self, rules: "Rules") -> Self:
+        """A copy for the same text in another draft. A rule that changes a value in place has to copy it."""
+        twin = copy.copy(self)
+        twin.rules, twin.draft = rules, rules.draft
+        return twin
 
     def allowed(self) -> np.ndarray | None:
         """A mask of the tokens that may come next, if that can be said beforehand."""
@@ -42,13 +43,13 @@ class Rule:
         """What is wrong with the text now that it has one more token, judged by the text alone."""
         return None
 
-    def proposal(self, log_probs_V: np.ndarray) -> Redo | None:
+    def proposal(self, log_prob: LogProb) -> Redo | None:
         """A change to a text that no rule objects to, given what the model expected of its newest token."""
         return None
 
-    def firm_tokens(self) -> int:
-        """How many tokens it will never take back."""
-        return len(self.draft)
+    def firm_tokens(self, count: int) -> int:
+        """How many of the first `count` tokens it will never take back."""
+        return count
 
     def forget(self, keep: int) -> None:
         """All but the first `keep` tokens were taken back, and not for tokens that this rule dictates."""

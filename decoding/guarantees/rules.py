@@ -1,124 +1,171 @@
 """Applies a draft's rules after each token, and remembers what they have ruled out or dictated."""
 
-from collections import defaultdict
+import copy
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from decoding.engine.draft import Draft, Token
 from decoding.guarantees.bans import Bans
-from decoding.guarantees.endings import MinLength, WholeSentences
 from decoding.guarantees.healing import Healing
+from decoding.guarantees.min_length import MinLength
 from decoding.guarantees.required import Required
 from decoding.guarantees.rule import Redo, Rule
+from decoding.guarantees.sentence_count import SentenceCount
+from decoding.guarantees.whole_sentences import WholeSentences
 
 _MOST_AVOIDED = 2000  # Tokens that may be turned down at one place before the rules count as impossible.
 _IMPOSSIBLE = "found no text that keeps to all the bans, required phrases and stop strings; allow more length"
 
+Kind = TypeVar("Kind", bound=Rule)
+
 
 class Rules:
+    """The engine draws one of the `allowed` tokens, adds it to the draft, and calls `review`."""
+
     def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._rules = _simple_rules(draft)
-        required = Required(draft, self._fits)
-        if draft.settings.required:
-            self._rules.append(required)
-        if draft.settings.whole_sentences:
-            self._rules.append(WholeSentences(draft, self._fits, required.tokens_needed))
+        self.draft, settings = draft, draft.settings
+        wanted: dict[type[Rule], object] = {  # In the order in which they are heard.
+            Healing: draft.opening.held_back,
+            Bans: settings.bans,
+            MinLength: settings.min_length,
+            Required: settings.require,
+            SentenceCount: settings.sentences,
+            WholeSentences: settings.whole_sentences,
+        }
+        self._rules = [kind(self) for kind, is_wanted in wanted.items() if is_wanted]
         # By the number of tokens before them.
-        self._avoided: dict[int, set[int]] = defaultdict(set)
+        self._avoided: dict[int, tuple[int, ...]] = {}
         self._dictated: dict[int, int] = {}
         self._promised = 0  # A stream may have shown this many tokens.
 
+    def fork(self, twin_draft: Draft) -> "Rules":
+        """An independent copy for a branch of the draft, which may have had tokens taken back."""
+        twin = copy.copy(self)
+        twin.draft, twin._avoided = twin_draft, dict(self._avoided)
+        twin._rules = [rule.fork(twin) for rule in self._rules]
+        if len(twin_draft) < len(self.draft):
+            twin._promised = min(self._promised, len(twin_draft))
+            twin._forget(len(twin_draft))
+        return twin
+
     def is_watching(self) -> bool:
-        """Whether the next token has to be reviewed."""
-        return not self._draft.finish_reason and any(rule.is_watching() for rule in self._rules)
+        return bool(self._rules) and not self.draft.finish_reason
 
     def alarms(self) -> np.ndarray | None:
-        """A mask of the tokens that it has to see before another is drawn, or None if that is all of them."""
-        count = len(self._draft)
-        if self._avoided.get(count) or count in self._dictated:  # These hold for one step only.
-            return None
-        masks = [rule.alarms() for rule in self._rules if rule.is_watching()]
-        return masks[0] if len(masks) == 1 else None
-
-    def firm_tokens(self) -> int:
-        """How many of the draft's tokens will never be taken back."""
-        return min((rule.firm_tokens() for rule in self._rules), default=len(self._draft))
+        return None
 
     def allowed(self, drawable_V: np.ndarray) -> np.ndarray:
         """Those of the `drawable` tokens that may come next."""
-        count, allowed_V = len(self._draft), drawable_V.copy()
+        count, allowed_V = len(self.draft), drawable_V.copy()
         if count in self._dictated:
             allowed_V &= np.arange(len(allowed_V)) == self._dictated[count]
         for rule in self._rules:
             if (mask := rule.allowed()) is not None:
                 allowed_V[: len(mask)] &= mask
-        avoided = self._avoided.get(count, set())
-        allowed_V[list(avoided)] = False
+        if avoided := self._avoided.get(count, ()):
+            allowed_V[list(avoided)] = False
         if not allowed_V.any() or len(avoided) > _MOST_AVOIDED:
             raise ValueError(_IMPOSSIBLE)
         return allowed_V
 
-    def objects(self) -> bool:
-        return _first_objection(self._rules) is not None
+    def steers(self) -> bool:
+        """Whether steering may act on the next token."""
+        return True
 
     def review(self, logits_V: np.ndarray | None) -> None:
-        """Judge the draft's newest token, which was drawn after these logits. With `alarms` it needs none."""
-        if (redo := _first_objection(self._rules)) is not None:
+        """Judge the draft's newest token, which was drawn after these logits: the model's own, unsteered.
+
+        This may take tokens back, or finish the draft. Without logits it only hears objections.
+        """
+        if (redo := self._first_objection()) is not None:
             self._carry_out(redo, None)
         elif logits_V is not None:
             self._hear_proposals(logits_V)
-        if not self._draft.finish_reason:
-            self._promised = max(self._promised, self.firm_tokens())
+        if not self.draft.finish_reason:
+            self._promised = self.firm_tokens()
+
+    def objects(self) -> bool:
+        """Whether the newest token breaks a rule. Unlike `review`, this changes nothing."""
+        return self._first_objection() is not None
+
+    def firm_tokens(self) -> int:
+        """How many of the draft's tokens will never be taken back."""
+        count = len(self.draft)
+        # Bans come last: if another rule may take back the "m" of "warm", then "war" is still in doubt.
+        for rule in reversed(self._rules):
+            count = rule.firm_tokens(count)
+        return max(count, self._promised)
+
+    def missing_phrases(self) -> list[list[list[int]]]:
+        """For each required phrase that is not yet in the text, its alternatives' token ids after a space."""
+        required = self._find(Required)
+        return required.missing_ids() if required else []
+
+    # What the rules ask about each other.
+
+    def fits(self, keep: int, tokens: Sequence[int]) -> bool:
+        """Whether these tokens could follow the first `keep`, even if the text went no further."""
+        draft = self.draft.branch()
+        draft.take_back(keep)
+        twin = self.fork(draft)
+        masks = [mask for rule in twin._rules if (mask := rule.allowed()) is not None]
+        if tokens[0] in self._avoided.get(keep, ()) or not all(mask[tokens[0]] for mask in masks):
+            return False
+        for token in tokens:
+            draft.add(Token(token))
+            if draft.finish_reason == "stop" or twin.objects():
+                return False
+        draft.finish_reason = "length"
+        return not twin.objects()
+
+    def fewest_tokens(self, to_add: int = 0) -> float:
+        """How many tokens must stay if the text is to end, `to_add` more aside. Infinite if it cannot yet."""
+        required = self._find(Required)
+        return max(self.draft.settings.min_length - to_add, required.tokens_needed() if required else 0)
+
+    def kept_tokens(self) -> int:
+        """How many tokens a ban should leave if it can: those shown, required, or that finish the prompt."""
+        required, finishes_a_word = self._find(Required), bool(self.draft.opening.held_back.strip())
+        return max(self._promised, required.last_end() if required else 0, finishes_a_word)
+
+    def is_ending(self) -> bool:
+        """Whether the text has all that was asked for, its required phrases aside."""
+        sentences = self._find(SentenceCount)
+        return sentences is not None and sentences.is_reached()
+
+    def _find(self, kind: type[Kind]) -> Kind | None:
+        return next((rule for rule in self._rules if isinstance(rule, kind)), None)
+
+    def _first_objection(self) -> Redo | None:
+        return next(filter(None, (rule.objection() for rule in self._rules)), None)
 
     def _hear_proposals(self, logits_V: np.ndarray) -> None:
-        log_probs_V = logits_V - logits_V.max()
-        log_probs_V -= np.log(np.exp(log_probs_V).sum())
+        newest = self.draft.tokens[-1]
+
+        def log_prob(token: int) -> float:
+            return float(logits_V[token] - logits_V[newest.id]) + newest.log_prob
+
         for rule in self._rules:
-            if (redo := rule.proposal(log_probs_V)) is not None:
+            if (redo := rule.proposal(log_prob)) is not None:
                 self._carry_out(redo, rule)
                 return
 
     def _carry_out(self, redo: Redo, proposer: Rule | None) -> None:
-        draft = self._draft
-        if redo.keep < self._promised:
+        draft, keep = self.draft, redo.keep
+        if keep < self._promised:
             raise ValueError(_IMPOSSIBLE)
-        for count in range(redo.keep + 1, len(draft) + 1):
-            self._avoided.pop(count, None)
         if redo.avoid:
-            self._avoided[redo.keep].add(draft.tokens[redo.keep].id)
-        self._dictated = dict(enumerate(redo.dictate, start=redo.keep))
-        draft.take_back(redo.keep)
-        draft.finish_reason = redo.finish_reason
+            self._avoided[keep] = (*self._avoided.get(keep, ()), draft.tokens[keep].id)
+        draft.take_back(keep)
+        draft.finish_reason, draft.cut_short = redo.finish_reason, redo.cut_short
+        self._forget(keep, but=proposer if redo.dictate else None)
+        self._dictated = dict(enumerate(redo.dictate, start=keep))
+
+    def _forget(self, keep: int, but: Rule | None = None) -> None:
+        self._avoided = {count: ids for count, ids in self._avoided.items() if count <= keep}
+        self._dictated = {}
         for rule in self._rules:
-            if not (rule is proposer and redo.dictate):
-                rule.forget(redo.keep)
-
-    def _fits(self, keep: int, tokens: Sequence[int]) -> bool:
-        """Try the tokens on a copy of the draft. They must stand even if a word ends after them."""
-        twin = self._draft.branch()
-        twin.take_back(keep)
-        rules = _simple_rules(twin)
-        masks = [mask for rule in rules if (mask := rule.allowed()) is not None]
-        if tokens[0] in self._avoided.get(keep, ()) or not all(mask[tokens[0]] for mask in masks):
-            return False
-        for token in tokens:
-            twin.add(Token(token))
-            if twin.finish_reason == "stop" or _first_objection(rules):
-                return False
-        return all(rule.firm_tokens() == len(twin) for rule in rules)
-
-
-def _simple_rules(draft: Draft) -> list[Rule]:
-    """The rules that judge the text alone, and keep no state."""
-    wanted = {
-        Healing: draft.opening.held_back,
-        Bans: draft.settings.bans,
-        MinLength: draft.settings.min_length,
-    }
-    return [kind(draft) for kind, is_wanted in wanted.items() if is_wanted]
-
-
-def _first_objection(rules: Sequence[Rule]) -> Redo | None:
-    return next(filter(None, (rule.objection() for rule in rules)), None)
+            if rule is not but:
+                rule.forget(keep)
