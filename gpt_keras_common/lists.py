@@ -1,55 +1,44 @@
 """Lists as people type and save them: of words and phrases, and of prompts."""
 
 import ast
-import json
+import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpt_keras_common.json_lines import json_records, looks_like_json, plain_value
 from gpt_keras_common.tables.columns import column_texts, find_text_column, named_columns
-from gpt_keras_common.tables.rows import PROMPT_NAMES, TEXT_NAMES, WORD_NAMES
-from gpt_keras_common.tables.spreadsheets import SPREADSHEET_KINDS, spreadsheet_rows
-from gpt_keras_common.tables.table import (
-    JSON_KINDS,
-    TABLE_KINDS,
-    Table,
-    parse_table,
-    table_in_rows,
-    table_in_text,
-)
+from gpt_keras_common.tables.delimited import delimited_rows, parts_cells
+from gpt_keras_common.tables.rows import PROMPT_NAMES, TEXT_NAMES, WORD_NAME, Row, is_number
+from gpt_keras_common.tables.spreadsheets import SPREADSHEET_KINDS, read_sheets
+from gpt_keras_common.tables.table import JSON_KINDS, TABLE_KINDS, Table, parse_table, table_in_text
 from gpt_keras_common.text import class_name, decode_text, kind_of, read_bytes
 
 MAX_PHRASE_FILE_BYTES = 2**20
 MAX_PROMPT_FILE_BYTES = 50 * 2**20
 
-_BULLET = re.compile(r"\A\s*(?:[-*+•◦▪–—]\s+|[•・]|\(?\d{1,4}[.)]\s+|\d{1,4}[、．])")
-_COMMENT = re.compile(r"\A\s*(?:#|//|```).*|\s#\s.*")
-_SEPARATORS = ",;\t|，；、،"
-# A cell is quoted, or runs up to a separator. The comma in "10,000" is none.
-_CELL = re.compile(
-    rf"""[ ]*+(?:
-        (?: "(?P<double>(?:[^"]|"")*+)" | “(?P<curly>[^“”]*+)” | ['‘`](?P<single>[^{_SEPARATORS}]*)['’`] )
-            [ ]*+(?=[{_SEPARATORS}]|$|(?<=[ ])["“])
-      | (?P<bare>(?:[^{_SEPARATORS}]|(?<=\d),(?=\d{{3}}\b))++)
-    )""",
-    re.VERBOSE,
+_BULLET = re.compile(r"\A\s*(?:[-*+•◦▪–—]\s+|[•・]|\(?\d{1,4}[.)]\s+|\d{1,4}[、．])(?=.)")
+# A space follows the sign of a comment, so "#hashtag" is a phrase.
+_COMMENT = re.compile(r"""^ *(?:#+|//) +\S.*|[ \t]# [^"”\n]*$""", re.MULTILINE)
+_FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)
+_SEPARATORS = ",;\t，；、،"
+_QUOTED = rf"""(?:"(?:[^"]|"")++"|“[^“”]++”|['‘`][^{_SEPARATORS}]+['’`])(?= *(?:[{_SEPARATORS}]|$)| ["“])"""
+# An entry is quoted, or runs up to a separator. The comma in "10,000" is none.
+_ENTRY = re.compile(rf" *+(?:({_QUOTED})|((?:[^{_SEPARATORS}]|(?<=\d),(?=\d{{3}}\b))++))")
+_WORD_FIELD = re.compile(f"text|{WORD_NAME.pattern}")
+_PYTHON_LIST = re.compile(r"(?:\s*#.*\n)*+\s*(?:\w+\s*=\s*)?[\[({]\s*['\"]")
+_PROMPT_HEADER = re.compile(
+    r'\s*(?:[\w "]*[,;\t|])*[ "]*(?:prompts?|cond_text)[ "]*(?:[,;\t|]["\w]|\n)', re.I
 )
-_HEADER_OF_COUNTS = re.compile(r"\s*(?:word|phrase|term)[,;\t] *\w+\n.*[,;\t] *[\d.]+$", re.I | re.M)
-_BRACKETED_LINE = re.compile(r"""^\s*\[(?=\s*['"“])(.*)\],?\s*$""")
-_PYTHON_LIST = re.compile(r"\A(?:\s*#[^\n]*\n)*+\s*(?:\w+\s*=\s*)?([\[({]\s*['\"].*[\])}]);?\s*\Z", re.DOTALL)
 
 
 def read_phrases(path: str | os.PathLike[str]) -> list[str]:
-    """The words and phrases in a file, each once, in their order and letter case.
-
-    They stand one a line or between separators, in a JSON or Python list, or in a table.
-    """
+    """The words and phrases in a file, each once, in their order and letter case."""
     source, raw = str(path), read_bytes(path, MAX_PHRASE_FILE_BYTES)
     if kind_of(source) in SPREADSHEET_KINDS:
-        entries = _phrases_in_workbook(raw, source)
+        entries = [cell for rows in read_sheets(raw, source).values() for cell in _words_column(rows, source)]
     else:
         entries = _phrases_in_text(decode_text(raw, source), source)
     phrases = list(dict.fromkeys(" ".join(entry.split()) for entry in entries if entry.strip()))
@@ -65,7 +54,7 @@ def read_prompts(path: str | os.PathLike[str]) -> list[str]:
     """
     source, raw = str(path), read_bytes(path, MAX_PROMPT_FILE_BYTES)
     if kind_of(source) in SPREADSHEET_KINDS:
-        prompts = _prompts_in_table(parse_table(raw, source))
+        prompts = _prompts_in_table(parse_table(raw, source, PROMPT_NAMES))
     else:
         prompts = _prompts_in_text(decode_text(raw, source), source)
     if not prompts:
@@ -79,82 +68,91 @@ def without_bullet(line: str) -> str:
 
 
 def _phrases_in_text(text: str, source: str) -> list[str]:
-    if (literal := _python_list(text)) is not None:
-        return list(_strings_in(literal))
+    text = _FENCED.sub(r"\1", text)
+    if strings := _python_strings(text, source):
+        return strings
     if kind_of(source) in JSON_KINDS or looks_like_json(text):
-        return [string for record in json_records(text, source) for string in _strings_in(record.value)]
-    has_header = kind_of(source) in TABLE_KINDS and _opens_with_header(text, WORD_NAMES)
-    if has_header or _HEADER_OF_COUNTS.match(text):
-        return _named_words(table_in_text(text, source)) or _cells_in_lines(text)
-    return _cells_in_lines(text)
+        values = [record.value for record in json_records(text, source)]
+        return [plain_value(word) for value in values for word in _words_in(value, source)]
+    text = _COMMENT.sub("", text)
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if _most(map(_BULLET.match, lines)):
+        lines = list(map(without_bullet, lines))
+    if len(lines) == 1:
+        return _entries(re.sub(r"\A\[([^\[]*,.*)\]\Z", r"\1", lines[0]))
+    if kind_of(source) in TABLE_KINDS or _most(parts_cells(line, ",;\t") for line in lines):
+        return _words_column(delimited_rows(text, source, "\t;,"), source)
+    if _most(line.endswith((",", ";")) for line in lines):
+        lines = [line.rstrip(",;") for line in lines]
+    phrases = [_entries(line) if _is_quoted(line) else [line] for line in lines]
+    if _most(not _is_quoted(line) and len(_entries(line)) > 1 for line in lines):
+        warnings.warn(f"{source}: each line is one phrase, commas and all", stacklevel=1)
+    return [phrase for line in phrases for phrase in line]
 
 
-def _phrases_in_workbook(raw: bytes, source: str) -> list[str]:
-    rows = spreadsheet_rows(raw, source)
-    if rows and any(class_name(cell) in WORD_NAMES for row in rows[:3] for cell in row.cells):
-        return _named_words(table_in_rows(rows, source)) or [cell for row in rows for cell in row.cells]
-    return [cell for row in rows for cell in row.cells]
+def _entries(line: str) -> list[str]:
+    return [quoted[1:-1].replace('""', '"') or bare for quoted, bare in _ENTRY.findall(line)]
 
 
-def _named_words(table: Table) -> list[str]:
-    """The cells under a header such as "word". Other columns hold weights or notes."""
-    return [word for index in named_columns(table, WORD_NAMES) for word in column_texts(table, index)]
+def _is_quoted(line: str) -> bool:
+    entries = _ENTRY.findall(line)
+    return bool(entries) and all(quoted for quoted, _ in entries)
 
 
-def _cells_in_lines(text: str) -> list[str]:
-    text = text.strip()
-    if text.startswith("[") and text.endswith("]") and text.count("[") == 1 and "," in text:
-        text = text[1:-1]  # A list whose words were typed without quotes.
-    cells = []
-    for line in text.split("\n"):
-        line = _BRACKETED_LINE.sub(r"\1", without_bullet(_COMMENT.sub("", line)))
-        for cell in _CELL.finditer(line):
-            content = next(group for group in cell.groups() if group is not None)
-            cells.append(content.replace('""', '"') if cell["double"] else content)
-    return cells
+def _most(facts: Iterable[object]) -> bool:
+    counted = list(map(bool, facts))
+    return sum(counted) > len(counted) / 2
 
 
-def _python_list(text: str) -> Any:
-    """The value of a list that was copied from Python, or None. It is parsed and never run."""
-    match = _PYTHON_LIST.match(text)
-    if not match or _is_json_array(text):
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(match[1], mode="eval").body
-        if not isinstance(tree, ast.List | ast.Tuple | ast.Set):
-            return None
-        return [ast.literal_eval(item) for item in tree.elts]  # One by one, so that a set keeps its order.
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
+def _words_column(rows: Sequence[Row], source: str) -> list[str]:
+    """The cells under a header such as "word". Without one, there must be only one column of words."""
+    for index, row in enumerate(rows[:5]):
+        named = [place for place, cell in enumerate(row.cells) if WORD_NAME.fullmatch(class_name(cell))]
+        # Further down a single column, "term" is a word like any other, unless it is set off from a title.
+        is_below_title = index == 1 and row.number > rows[0].number + 1 and " " in rows[0].filled[0]
+        if named and (index == 0 or len(row.filled) > 1 or is_below_title):
+            return [cell for place in named for row in rows[index + 1 :] for cell in row.cells[place:][:1]]
+        if len(row.filled) > 1:
+            break
+    words = [[cell for cell in row.filled if not is_number(cell)] or row.filled for row in rows]
+    if len(rows) > 1 and any(len(cells) > 1 for cells in words):
+        raise ValueError(
+            f'{source} has several columns; head the one to read "word", or put one phrase a line'
+        )
+    return rows[0].filled if len(rows) == 1 else [cells[0] for cells in words]
 
 
-def _is_json_array(text: str) -> bool:
-    """Most JSON arrays are Python too, but the two spell some characters differently."""
-    try:
-        return isinstance(json.loads(text), list)
-    except (ValueError, RecursionError):
-        return False
+def _python_strings(text: str, source: str) -> list[str]:
+    """The items of a list that was copied from Python, if this is one. It is parsed and never run."""
+    faults = (AttributeError, ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+    with contextlib.suppress(*faults), warnings.catch_warnings(action="ignore"):
+        # Most JSON arrays are Python too, but the two spell "/" and emoji differently.
+        if _PYTHON_LIST.match(text) and not re.search(r"\\/|\\u[dD]", text):
+            statements: list[Any] = ast.parse(text.strip()).body
+            items = [ast.literal_eval(item) for statement in statements for item in statement.value.elts]
+            return [plain_value(word) for item in items for word in _words_in(item, source)]
+    return []
 
 
-def _strings_in(value: Any) -> Iterator[str]:
+def _words_in(value: Any, source: str) -> list[str]:
     """The words in a JSON or Python value: in its lists, under a name such as "word", or beside weights."""
-    if isinstance(value, str):
-        yield plain_value(value)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _strings_in(item)
-    elif isinstance(value, dict):
-        named = [item for name, item in value.items() if class_name(str(name)) in (*WORD_NAMES, "text")]
-        lists = [item for item in value.values() if isinstance(item, list | dict)]
-        is_weights = all(isinstance(item, int | float) for item in value.values())
-        yield from _strings_in(list(value) if is_weights else named or lists or list(value.values()))
+    if isinstance(value, dict):
+        if all(isinstance(item, int | float) for item in value.values()):
+            return list(map(str, value))
+        named = [item for name, item in value.items() if _WORD_FIELD.fullmatch(class_name(str(name)))]
+        value = named or [item for item in value.values() if isinstance(item, list | dict)]
+        if not value:
+            raise ValueError(f'{source}: expected a list of words, or records like {{"word": "..."}}')
+    if isinstance(value, list | tuple):
+        is_weighted = len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], int | float)
+        return [word for item in (value[:1] if is_weighted else value) for word in _words_in(item, source)]
+    return [] if value is None else [str(value)]
 
 
 def _prompts_in_text(text: str, source: str) -> list[str]:
-    if (literal := _python_list(text)) is not None:
-        return list(_strings_in(literal))
-    if kind_of(source) in TABLE_KINDS or looks_like_json(text) or _opens_with_header(text, PROMPT_NAMES, 1):
+    if strings := _python_strings(text, source):
+        return strings
+    if kind_of(source) in TABLE_KINDS or looks_like_json(text) or _PROMPT_HEADER.match(text):
         return _prompts_in_table(table_in_text(text, source))
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     items = lines[1:] if lines and lines[0].endswith(":") else lines  # A list may have a heading.
@@ -170,12 +168,3 @@ def _prompts_in_table(table: Table) -> list[str]:
     if names is not PROMPT_NAMES and table.names not in ([""], ["text"]):
         warnings.warn(f"{table.source}: took the prompts from {table.describe(index)}", stacklevel=1)
     return column_texts(table, index)
-
-
-def _opens_with_header(text: str, names: Sequence[str], within: int = 3) -> bool:
-    """Whether one of the first lines has one of these names as a cell, and is no sentence."""
-    for line in [line for line in text.split("\n") if line.strip()][:within]:
-        cells = [cell.strip('" ') for cell in re.split(r"[,;\t|]", line)]
-        if any(class_name(cell) in names for cell in cells) and not re.search(r"[,;] \w+ \w", line):
-            return True
-    return False

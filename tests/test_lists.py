@@ -27,6 +27,15 @@ def saved(tmp_path, name, content):
     ("name", "content"),
     [
         ("a.txt", "Mars\n\n black  hole \ndon't\nMars"),
+        ("a.txt", "```\n# mine\nMars  # red\nblack hole\ndon't\n```"),
+        ("a.txt", "Mars,\n'black hole',\ndon't"),
+        ("a.txt", '"Mars", "black hole",\n"don\'t"'),
+        ("a.csv", "Mars, black hole, don't"),
+        ("a.csv", "Banned word,Reason\nMars,too red\nblack hole,dark\ndon't,rude"),
+        ("a.txt", "Reason\tKeywords\ntoo red\tMars\ndark\tblack hole\nrude\tdon't"),
+        ("a.csv", "Mars,3\nblack hole,0.5\ndon't,1"),
+        ("a.csv", "My list\n\nword\nMars\nblack hole\ndon't"),
+        ("a.json", json.dumps([[word, 0.5] for word in PHRASES])),
         ("a.txt", '# mine\nMars, "black hole";don\'t  # a remark'),
         ("a.txt", "1. Mars\n• black hole\n- don't"),
         ("a.txt", "Mars，black hole、don't"),
@@ -40,7 +49,8 @@ def saved(tmp_path, name, content):
         ("a.jsonl", "\n".join(json.dumps({"word": word, "kind": "noun"}) for word in PHRASES)),
         ("a.csv", "Word;Note\nMars;red\nblack hole;dark\ndon't;verb"),
         ("a.csv", "word\nMars\nblack hole\ndon't"),
-        ("a.xlsx", [["Mars", "black hole"], [], ["don't"]]),
+        ("a.xlsx", [["Mars"], ["black hole"], [], ["don't"]]),
+        ("a.xlsx", [PHRASES]),
         ("a.xlsx", [["Word", "Weight"], *([word, 1] for word in PHRASES)]),
     ],
 )
@@ -51,6 +61,36 @@ def test_phrases_as_people_save_them(tmp_path, name, content):
 def test_phrases_keep_their_commas_numbers_and_signs(tmp_path):
     path = saved(tmp_path, "a.txt", '"Well, well"\n10,000 miles\n1984\nQ:\nC#\n[sic]')
     assert read_phrases(path) == ["Well, well", "10,000 miles", "1984", "Q:", "C#", "[sic]"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.json"])
+def test_no_phrase_is_dropped_or_cut(tmp_path, name):
+    phrases = ["#hashtag", "said, more softly", "iPhone*", "this|that", "term", "Dune: Messiah", "###", "//"]
+    phrases += ["— he said", "*", "light,", "and/or", "🐉", "1984"]
+    content = json.dumps(phrases).replace("/", "\\/") if name == "a.json" else "\n".join(phrases)
+    assert read_phrases(saved(tmp_path, name, content)) == phrases
+
+
+def test_one_line_is_parted_at_its_commas_and_several_are_not(tmp_path):
+    path = saved(tmp_path, "a.txt", '#tag, iPhone*, this|that, "the # sign"')
+    assert read_phrases(path) == ["#tag", "iPhone*", "this|that", "the # sign"]
+    with pytest.warns(UserWarning, match="each line is one phrase"):
+        assert read_phrases(saved(tmp_path, "a.txt", "well, well\nso, then")) == ["well, well", "so, then"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Avoid,Why\ngun,violent\nrum,strong"),
+        ("a.txt", "gun\tviolent\nrum\tstrong"),
+        ("a.xlsx", [["gun", "violent"], ["rum", "strong"]]),
+        ("a.json", '{"gun": "violent", "rum": "strong"}'),
+    ],
+)
+def test_words_beside_reasons_need_a_named_column(tmp_path, name, content):
+    with pytest.raises(ValueError, match='"word"'):
+        read_phrases(saved(tmp_path, name, content))
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,10 +1,9 @@
-"""A table's rows, and what tells a row of data from a header, a title or a piece of a text."""
+"""A table's rows, and what their cells are like."""
 
 import random
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from gpt_keras_common.text import class_name
@@ -24,8 +23,8 @@ TEXT_NAMES = (
 )
 LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target")
 PROMPT_NAMES = ("prompt", "prompts", "cond_text")
-WORD_NAMES = ("word", "words", "phrase", "term", "keyword")
-_USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *PROMPT_NAMES, *WORD_NAMES}
+WORD_NAME = re.compile(r"(?:(?:ban|banned|forbidden|blocked|required|key|stop)_?)?(?:word|phrase|term)s?")
+_USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *PROMPT_NAMES}
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")  # Dates and times too.
 _SAMPLED_ROWS = 2_000
@@ -35,6 +34,11 @@ T = TypeVar("T")
 class Row(NamedTuple):
     number: int  # Of the line on which the row starts, from 1.
     cells: list[str]
+    has_stray_quote: bool = False
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
 
 
 def sample(items: Sequence[T]) -> Sequence[T]:
@@ -51,11 +55,15 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 
 def has_usual_name(cells: Sequence[str]) -> bool:
-    return any(class_name(cell) in _USUAL_NAMES for cell in cells)
+    return any(name in _USUAL_NAMES or WORD_NAME.fullmatch(name) for name in map(class_name, cells))
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def holds_numbers(cells: Sequence[str]) -> bool:
+    return sum(map(is_number, cells)) > 0.7 * sum(bool(cell.strip()) for cell in cells)
 
 
 def has_few_values(cells: Sequence[str]) -> bool:
@@ -63,40 +71,3 @@ def has_few_values(cells: Sequence[str]) -> bool:
     values = [class_name(cell) for cell in cells if cell.strip()]
     distinct = len(set(values))
     return distinct < len(values) and distinct <= max(2, (len(values) + 1) // 2)
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What the rows of a table have in common: their width, and the columns of numbers or of labels."""
-
-    width: int
-    numbers: list[int]
-    labels: dict[int, set[str]]
-
-    @classmethod
-    def of(cls, rows: Sequence[Row], width: int) -> "Shape":
-        whole_rows = [row.cells for row in sample(rows) if len(row.cells) == width]
-        numbers, labels = [], {}
-        for index, column in enumerate(zip(*whole_rows, strict=True)):
-            filled = [cell for cell in column if cell.strip()]
-            if filled and sum(map(is_number, filled)) > 0.7 * len(filled):
-                numbers.append(index)
-            elif has_few_values(filled):
-                labels[index] = set(map(class_name, column))
-        return cls(width, numbers, labels)
-
-    @property
-    def is_telling(self) -> bool:
-        """Whether any column can be checked. Free text alone cannot."""
-        return bool(self.numbers or self.labels)
-
-    def matches(self, cells: Sequence[str]) -> list[bool]:
-        """For each filled cell that can be checked, whether it is like the others in its column."""
-        numbers = [is_number(cells[index]) for index in self.numbers if cells[index]]
-        labels = [class_name(cells[index]) in known for index, known in self.labels.items() if cells[index]]
-        return numbers + labels
-
-    def fits(self, cells: Sequence[str]) -> bool:
-        """Whether there is evidence that these cells are a row of data."""
-        matches = self.matches(cells) if len(cells) == self.width else []
-        return bool(matches) and all(matches)

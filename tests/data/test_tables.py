@@ -50,6 +50,10 @@ def test_a_stray_quote_in_a_tsv_swallows_no_rows(tmp_path):
     assert read(tmp_path, 'good\t"Opens only\n' + TSV).texts == ['"Opens only', *(text for _, text in ROWS)]
 
 
+def test_a_first_row_with_a_label_of_its_own_is_no_header(tmp_path):
+    assert read(tmp_path, "mixed\tIt had its good and bad days\n" + TSV * 2).labels[0] == "mixed"
+
+
 def test_unusable_rows_are_listed(tmp_path):
     assert read(tmp_path, CSV + "good,\n,Orphan\nalone\n").skipped == ["t.csv:5", "t.csv:6", "t.csv:7"]
 
