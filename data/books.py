@@ -15,21 +15,28 @@ from data import wrapping
 from data.folders import files_under, is_hidden, skip, skips_paperwork
 from data.gutenberg import book_text
 from data.markers import split_at_markers
-from data.markup import epub_text, page_text
-from gpt_keras_common.json_lines import is_json_objects
+from data.markup import epub_text, page_text, without_embedded_images, word_text
+from gpt_keras_common.json_lines import json_records, looks_like_json
 from gpt_keras_common.tables.columns import column_texts, find_text_column, named_columns
 from gpt_keras_common.tables.rows import TEXT_NAMES
 from gpt_keras_common.tables.table import JSON_LINES_KINDS, TABLE_KINDS, Table, parse_table, table_in_text
-from gpt_keras_common.text import NotTextError, check_size, decode_text, first_few, kind_of, read_stream
+from gpt_keras_common.text import (
+    PAGE_KINDS,
+    NotTextError,
+    check_size,
+    decode_text,
+    first_few,
+    kind_of,
+    read_stream,
+)
 
 MAX_FILE_BYTES = 100 * 10**6  # one file, unpacked: it is cleaned in memory
 MAX_ARCHIVE_BYTES = 20 * 10**9  # one .zip, unpacked
 
 TEXT_KINDS = {"", ".txt", ".text", ".md", ".markdown", ".rst", ".utf8", ".utf-8"}
-_PAGE_KINDS = {".html", ".htm", ".xhtml"}
-_DOCUMENT_KINDS = {*TEXT_KINDS, *_PAGE_KINDS, ".epub"}
+_DOCUMENT_KINDS = {*TEXT_KINDS, *PAGE_KINDS, ".epub", ".docx"}
 _KINDS = _DOCUMENT_KINDS | TABLE_KINDS
-_KINDS_IN_WORDS = ".txt, .md, .html, .epub, .jsonl, .csv or .xlsx"
+_KINDS_IN_WORDS = ".txt, .md, .html, .epub, .docx, .jsonl, .csv or .xlsx"
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 Progress = Callable[[list[Path]], Iterable[Path]]  # Wraps the files as they are read, as `tqdm` does.
@@ -146,10 +153,8 @@ class _Reader:
 
     def _document_texts(self, raw: bytes, name: str) -> list[str]:
         kind = kind_of(name)
-        text = epub_text(raw, name, MAX_FILE_BYTES) if kind == ".epub" else decode_text(raw, name)
-        if kind in _PAGE_KINDS:
-            text = page_text(text)
-        elif kind in TEXT_KINDS and is_json_objects(text):
+        text = _document_text(raw, name)
+        if kind in TEXT_KINDS and _is_json_objects(text):
             return self._record_texts(table_in_text(text, name))
         body = book_text(text, name)
         texts = self._split(body, name)
@@ -189,6 +194,24 @@ class _Reader:
         if len(texts) > 1 and self._cut_at_markers[-1:] != [name]:
             self._cut_at_markers.append(name)
         return texts
+
+
+def _document_text(raw: bytes, name: str) -> str:
+    kind = kind_of(name)
+    if kind == ".epub":
+        return epub_text(raw, name, MAX_FILE_BYTES)
+    if kind == ".docx":
+        return word_text(raw, name)
+    text = decode_text(raw, name)
+    return page_text(text, name) if kind in PAGE_KINDS else without_embedded_images(text)
+
+
+def _is_json_objects(text: str) -> bool:
+    """Whether `text` is JSON objects from start to end. A book may only open with one."""
+    try:
+        return looks_like_json(text) and all(record.fields for record in json_records(text, "text"))
+    except ValueError:
+        return False
 
 
 class _NoTexts(ValueError):

@@ -57,7 +57,7 @@ def book_text(text: str, name: str) -> str:
         return text
     markers = list(_MARKER.finditer(text))
     marked = _with_missing_markers(text, markers)
-    body = _strip(text, markers) if marked == text else strip_boilerplate(marked)
+    body = strip_boilerplate(marked)
     lost = len(text) - len(body)
     is_unclosed = bool(markers and markers[-1]["start"])
     if lost > len(text) / 2 or lost > max(_USUAL_BOILERPLATE, len(text) / 10):
@@ -66,7 +66,7 @@ def book_text(text: str, name: str) -> str:
         doubt = "lacks Project Gutenberg's START or END line, so some boilerplate may remain"
     else:
         return body
-    warnings.warn(f"{name} {doubt}; check it with `gpt-keras prepare --show`", stacklevel=1)
+    warnings.warn(f"{name} {doubt}; `gpt-keras prepare --show` prints what is kept", stacklevel=1)
     return body
 
 
@@ -89,10 +89,7 @@ def _with_missing_markers(text: str, markers: list[re.Match[str]]) -> str:
 
 def strip_boilerplate(text: str) -> str:
     """The book, or books, in a Project Gutenberg file. Any other text comes back as it is."""
-    return _strip(text, list(_MARKER.finditer(text)))
-
-
-def _strip(text: str, markers: list[re.Match[str]]) -> str:
+    markers = list(_MARKER.finditer(text))
     # An end without stars may be an ordinary sentence, so it counts only under a Gutenberg title.
     has_sure_marker = any(not marker["end"] or "*" in marker["end"] for marker in markers)
     if not has_sure_marker and not (markers and _TITLE_PREFIX.match(text)):

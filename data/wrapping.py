@@ -56,7 +56,7 @@ def regular_margin(breaks: Sequence[Break]) -> int | None:
     return margin if margin in _MARGINS and median >= 0.85 * margin and at_full_stops <= 0.5 else None
 
 
-def rejoin(block: str, margin: int, glue_unspaced: bool = True) -> str:
+def rejoin(block: str, margin: int) -> str:
     """A block on one line, but for breaks that were meant: after a short line, before a capital."""
     lines = block.split("\n")
     pieces = [_tidy(lines[0])]
@@ -64,7 +64,7 @@ def rejoin(block: str, margin: int, glue_unspaced: bool = True) -> str:
         above, below = above.rstrip(), _tidy(below)
         if _has_room(above, below, _FULL_LINE * margin) and not below[0].islower():
             pieces.append("\n")
-        elif glue_unspaced and _UNSPACED_LETTER.match(above[-1]) and _UNSPACED_LETTER.match(below[0]):
+        elif _UNSPACED_LETTER.match(above[-1]) and _UNSPACED_LETTER.match(below[0]):
             pass
         elif not _BROKEN_WORD.search(above[-3:]):
             pieces.append(" ")

@@ -51,14 +51,6 @@ def looks_like_json(text: str) -> bool:
     )
 
 
-def is_json_objects(text: str) -> bool:
-    """Whether `text` is JSON objects from start to end, where `looks_like_json` only sees the start."""
-    try:
-        return looks_like_json(text) and all(record.fields for record in json_records(text, "text"))
-    except ValueError:
-        return False
-
-
 def json_records(text: str, source: str) -> Iterator[Record]:
     """Each record in `text`; `source` names it in errors. A record may take several lines."""
     position = _skip_gap(text, 0)

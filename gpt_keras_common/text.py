@@ -14,6 +14,8 @@ from typing import IO
 
 import chardet
 
+PAGE_KINDS = {".html", ".htm", ".xhtml"}
+
 # What editors and spreadsheets save. Among all that chardet knows, a short text often fits a rare one best.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -22,6 +24,8 @@ _ENCODINGS = (
 )
 # These show in the bytes themselves, by a byte order mark or by their structure. Any other is a guess.
 _CERTAIN = {"ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"}
+_DECLARED_ENCODING = re.compile(rb"<(?:meta|\?xml)[^>]+(?:charset|encoding)\s*=\s*[\"']?(?!utf)\w", re.I)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")  # What a terminal leaves in a saved log.
 
 # For a regular expression's [...]: the letters of scripts that are written without spaces between words.
 UNSPACED = (
@@ -32,7 +36,7 @@ UNSPACED = (
 
 
 class NotTextError(ValueError):
-    """A picture, a word processor's file or the like."""
+    """A picture, a PDF file or the like."""
 
     def __init__(self, source: str) -> None:
         super().__init__(f"{source} is not text; save it as plain text in UTF-8")
@@ -47,21 +51,28 @@ def decode_text(raw: bytes, source: str) -> str:
 
 
 def decode_with_notices(raw: bytes, source: str) -> tuple[str, list[str]]:
-    encoding = chardet.detect(raw, max_bytes=max(1, len(raw)), include_encodings=_ENCODINGS)["encoding"]
+    is_declared = kind_of(source) in {*PAGE_KINDS, ".epub"} and _DECLARED_ENCODING.search(raw[:4096])
+    encoding = chardet.detect(
+        raw.replace(b"\x1b[", b" ["),  # chardet takes colour codes for a sign of a binary file.
+        max_bytes=max(1, len(raw)),
+        include_encodings=None if is_declared else _ENCODINGS,
+    )["encoding"]
     if encoding is None:
         raise NotTextError(source)
+    if encoding.lower() == "iso-8859-1":  # Pages that say so are in Windows' superset, with its curly quotes.
+        encoding = "cp1252"
     # Unlike `bytes.decode`, this leaves out a last character that was cut in half.
     text = codecs.getincrementaldecoder(encoding)(errors="replace").decode(raw)
     if "\0" in text or text.startswith("{\\rtf"):
         raise NotTextError(source)
     notices = []
-    if encoding.lower() not in _CERTAIN and text.encode() != raw:
+    if encoding.lower() not in _CERTAIN and not is_declared and text.encode() != raw:
         notices.append(
             f"{source} is not UTF-8, so its encoding was guessed: {encoding}."
             " If its letters come out wrong, save it as UTF-8"
         )
     # Files that were joined end to end have a byte order mark at each seam.
-    return plain_newlines(text).replace("\ufeff", "").replace("\xa0", " "), notices
+    return plain_newlines(_COLOUR_CODE.sub("", text)).replace("\ufeff", "").replace("\xa0", " "), notices
 
 
 def plain_newlines(text: str) -> str:

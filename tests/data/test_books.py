@@ -3,6 +3,7 @@ import json
 import os
 import re
 import textwrap
+import unicodedata
 import warnings
 import zipfile
 
@@ -163,17 +164,57 @@ def test_two_stray_quotes_swallow_no_rows_of_free_text(tmp_path):
     assert texts == ['"One', "Two", 'A 12"', "Four", "Five"]
 
 
-def test_a_workbooks_longest_sheet_is_read_and_the_choices_are_named(tmp_path):
+def saved_workbook(path, **sheets):
     workbook = openpyxl.Workbook()
-    workbook.active.append(["About this file"])
-    sheet = workbook.create_sheet("Posts")
-    for row in [["Export"], [], ["No", "Message"], *enumerate(POSTS), [9, None]]:
-        sheet.append(row)
-    workbook.save(tmp_path / "a.xlsx")
+    for title, rows in sheets.items():
+        sheet = workbook.create_sheet(title)
+        sheet.sheet_state = "hidden" if title == "Hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    workbook.save(path)
+    return path
+
+
+def saved_zip(path, members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_every_visible_sheet_with_the_column_is_read_and_the_choices_are_named(tmp_path):
+    path = saved_workbook(
+        tmp_path / "a.xlsx",
+        Prices=[["item", "price"], *(["tea", n] for n in range(9))],
+        May=[["Export"], [], ["No", "Message"], *enumerate(POSTS[:2]), [9, None]],
+        Hidden=[["No", "Message"], *([n, "An old draft"] for n in range(9))],
+        June=[["Message", "By"], [POSTS[2], "Ann"]],
+    )
     with pytest.warns(UserWarning) as caught:
-        assert read(tmp_path) == POSTS
+        assert read(path) == POSTS
     notices = " ".join(str(warning.message) for warning in caught)
-    assert "sheet 'Posts'" in notices and "from column 'message'" in notices and "'message': 7" in notices
+    assert "columns: 'Prices'" in notices and "from column 'message'" in notices and "'message': 6" in notices
+
+
+def test_sheets_without_headers_are_joined_but_for_a_readme(tmp_path):
+    rows = [[post] for post in POSTS]
+    with pytest.warns(UserWarning, match="sheet 'Readme'"):
+        assert read(saved_workbook(tmp_path / "a.xlsx", Readme=[["Mine"]], A=rows[:1], B=rows[1:])) == POSTS
+
+
+def test_a_small_workbook_that_would_fill_the_memory_is_refused(tmp_path):
+    stray = saved_workbook(tmp_path / "a.xlsx", A=[["text"], *[[]] * 999, {"XFD": " "}])
+    with pytest.raises(ValueError, match="stray cell .* 1,001 rows by 16,384"):
+        read(stray)
+    text = "x" * 30_000
+    excel = {
+        "xl/sharedStrings.xml": f"<sst><si><t>{text}</t></si></sst>",
+        "xl/worksheets/sheet1.xml": "<s>" + '<row><c t="s"><v>0</v></c></row>' * 8000 + "</s>",
+    }
+    libre = {"content.xml": f'<table-row number-rows-repeated="8000"><cell>{text}</cell></table-row>'}
+    for path in (saved_zip(tmp_path / "b.xlsx", excel), saved_zip(tmp_path / "c.ods", libre)):
+        with pytest.raises(ValueError, match="more than the limit"):
+            read(path)
 
 
 def test_two_columns_of_text_need_a_choice_and_a_catalogue_is_no_book(tmp_path):
@@ -196,20 +237,95 @@ def test_a_web_page_gives_its_running_text(tmp_path):
     assert read_saved(tmp_path, "a.HTML", PAGE) == [PAGE_TEXT]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        ("a.html", "<html><body><p>One.</p></body></html>" + PAGE, f"One.\n\n{PAGE_TEXT}"),
+        ("a.html", "<p><font size=2><b>Line." * 700, "\n\n".join(["Line."] * 700)),
+        ("a.html", "<p>A chart.</p><svg><text>1990</text></svg>", "A chart."),
+        ("a.md", "One.\n\n![a](data:image/png;base64,AAAA)\n\nTwo.", "One.\n\nTwo."),
+        ("a.md", "One.\n\n![][image1]\n\n[image1]: <data:image/png;base64,AAAA>", "One."),
+        ("a.txt", "\x1b[1;32mOne.\x1b[0m", "One."),
+    ],
+    ids=["two pages", "unclosed tags", "chart", "image", "image by reference", "colour codes"],
+)
+def test_the_text_comes_whole_and_alone(tmp_path, name, content, text):
+    assert read_saved(tmp_path, name, content) == [text]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("declared", "encoding", "text"),
+    [
+        ("iso-8859-2", "iso-8859-2", "Świeża mąka"),
+        ("iso-8859-1", "cp1252", "“Café”"),
+        ("iso-8859-1", "utf-8", "“Café”"),
+    ],
+)
+def test_a_page_is_read_in_the_encoding_that_it_declares(tmp_path, declared, encoding, text):
+    (tmp_path / "a.html").write_bytes(f'<meta charset="{declared}"><p>{text}</p>'.encode(encoding))
+    assert read(tmp_path) == [text]
+
+
+def test_a_word_document_gives_its_paragraphs(tmp_path):
+    body = "<p><r><t>One,</t><br/><t>two.</t></r></p><p><del><r><delText>Cut</delText></r></del></p>"
+    body += "<p><r><t>Th</t></r><r><rPr><b/></rPr><t>ree.</t></r></p>"
+    namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    document = f'<document xmlns="{namespace}"><body>{body}</body></document>'
+    assert read(saved_zip(tmp_path / "a.docx", {"word/document.xml": document})) == ["One,\ntwo.\n\nThree."]
+    with pytest.raises(ValueError, match="b.docx is damaged"):
+        read(saved_zip(tmp_path / "b.docx", {"other.xml": document}))
+
+
+def saved_epub(tmp_path, items, spine, members):
+    references = "".join(f'<itemref idref="{name}"/>' for name in spine)
+    package = f'<package xmlns="http://www.idpf.org/2007/opf">{items}<spine>{references}</spine></package>'
+    frame = {
+        "META-INF/container.xml": '<c><rootfile full-path="text/book.opf"/></c>',
+        "text/book.opf": package,
+    }
+    return saved_zip(tmp_path / "a.epub", frame | members)
+
+
 def test_an_epub_is_read_in_its_own_order_unless_it_is_protected(tmp_path):
-    package = """<package xmlns="http://www.idpf.org/2007/opf"><manifest><item id="a" href="a.xhtml"/>
-    <item id="z" href="z%20z.xhtml"/><item id="n" href="n.xhtml" properties="nav"/></manifest>
-    <spine><itemref idref="n"/><itemref idref="z"/><itemref idref="a"/></spine></package>"""
-    with zipfile.ZipFile(tmp_path / "a.epub", "w") as archive:
-        archive.writestr("META-INF/container.xml", '<c><rootfile full-path="text/book.opf"/></c>')
-        archive.writestr("text/book.opf", package)
-        archive.writestr("text/a.xhtml", "<p>Last.</p>")
-        archive.writestr("text/z z.xhtml", PAGE)
-    assert read(tmp_path) == [f"{PAGE_TEXT}\n\nLast."]
-    with zipfile.ZipFile(tmp_path / "a.epub", "a") as archive:
-        archive.writestr("META-INF/encryption.xml", '<e><CipherReference URI="text/a.xhtml"/></e>')
+    items = """<item id="a" href="a.xhtml"/><item id="z" href="z%20z.xhtml"/>
+    <item id="n" href="n.xhtml" properties="nav"/><item id="s" href="s.svg" media-type="image/svg+xml"/>
+    <item id="p" href="p.png" media-type="image/png" fallback="a"/>"""
+    members = {
+        "text/n.xhtml": "<p>For Ann.</p><nav>Contents</nav>",
+        "text/z z.xhtml": PAGE,
+        "text/s.svg": "<svg><title>Plate</title><text>Drawn.</text></svg>",
+        "text/a.xhtml": "<p>Last.</p>",
+    }
+    path = saved_epub(tmp_path, items, "nzspz", members)
+    assert read(path) == [f"For Ann.\n\n{PAGE_TEXT}\n\nDrawn.\n\nLast."]
+    members["META-INF/encryption.xml"] = '<e><CipherReference URI="text/a.xhtml"/></e>'
     with pytest.raises(ValueError, match="copy-protected"):
-        read(tmp_path)
+        read(saved_epub(tmp_path, items, "a", members))
+
+
+@pytest.mark.parametrize(
+    "chapter",
+    [
+        '<p>She<span epub:type="pagebreak">7</span> left.<a epub:type="noteref"><sup>1</sup></a></p>',
+        '<p>She<span role="doc-pagebreak">7</span> left.</p>',
+        "<p><![CDATA[She left.]]></p>",
+        "<svg><desc>A door</desc><switch><text>She left.</text><text>She left.</text></switch></svg>",
+        "<epub:switch><epub:case>She left.</epub:case><epub:default>She left.</epub:default></epub:switch>",
+    ],
+)
+def test_a_chapter_gives_each_text_once(tmp_path, chapter):
+    path = saved_epub(tmp_path, '<item id="a" href="a.xhtml"/>', "a", {"text/a.xhtml": chapter})
+    assert read(path) == ["She left."]
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_a_chapters_name_may_be_utf_8_without_the_flag_that_says_so(tmp_path, form):
+    name = unicodedata.normalize(form, "été").encode()
+    stand_in = "#" * len(name)  # `zipfile` sets the flag for any name that is not ASCII.
+    path = saved_epub(tmp_path, '<item id="a" href="%C3%A9té"/>', "a", {f"text/{stand_in}": "<p>Hot.</p>"})
+    path.write_bytes(path.read_bytes().replace(stand_in.encode(), name))
+    assert read(path) == ["Hot."]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
