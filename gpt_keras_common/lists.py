@@ -79,7 +79,7 @@ def _phrases_in_text(text: str, source: str) -> list[str]:
     if _most(map(_BULLET.match, lines)):
         lines = list(map(without_bullet, lines))
     if len(lines) == 1:
-        return _entries(re.sub(r"\A\[([^\[]*,.*)\]\Z", r"\1", lines[0]))
+        return _entries(re.sub(r"\A\[(?=.*,)([^][]*)\]\Z", r"\1", lines[0]))
     if kind_of(source) in TABLE_KINDS or _most(parts_cells(line, ",;\t") for line in lines):
         return _words_column(delimited_rows(text, source, "\t;,"), source)
     if _most(line.endswith((",", ";")) for line in lines):

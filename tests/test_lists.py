@@ -75,6 +75,7 @@ def test_no_phrase_is_dropped_or_cut(tmp_path, name):
 def test_one_line_is_parted_at_its_commas_and_several_are_not(tmp_path):
     path = saved(tmp_path, "a.txt", '#tag, iPhone*, this|that, "the # sign"')
     assert read_phrases(path) == ["#tag", "iPhone*", "this|that", "the # sign"]
+    assert read_phrases(saved(tmp_path, "a.txt", "[sic], [Chorus]")) == ["[sic]", "[Chorus]"]
     with pytest.warns(UserWarning, match="each line is one phrase"):
         assert read_phrases(saved(tmp_path, "a.txt", "well, well\nso, then")) == ["well, well", "so, then"]
 
