@@ -19,6 +19,7 @@ from decoding.server import limits
 from decoding.server.errors import Refusal
 from decoding.server.guard import Access, Guard
 from decoding.server.replies import Reply
+from decoding.server.responses import ResponsesReply, as_chat
 from decoding.server.ticket import Ticket, Usage
 from gpt_keras_common.text import decode_with_notices
 
@@ -94,12 +95,17 @@ async def steering(request: Request) -> Response:
 
 @routes.post("/v1/completions")
 async def completions(request: Request) -> Response:
-    return await _complete(request, is_chat=False)
+    return await _complete(request, await _json_object(request), is_chat=False)
 
 
 @routes.post("/v1/chat/completions")
 async def chat_completions(request: Request) -> Response:
-    return await _complete(request, is_chat=True)
+    return await _complete(request, await _json_object(request), is_chat=True)
+
+
+@routes.post("/v1/responses")
+async def responses(request: Request) -> Response:
+    return await _complete(request, as_chat(await _json_object(request)), is_chat=True, form=ResponsesReply)
 
 
 @routes.post("/v1/text")
@@ -119,8 +125,9 @@ async def page(request: Request) -> Response:
     return Response(file.read_bytes(), media_type=_MEDIA_TYPES[file.suffix], headers=_PAGE_HEADERS)
 
 
-async def _complete(request: Request, is_chat: bool) -> Response:
-    body = _json_object(await _body(request))
+async def _complete(
+    request: Request, body: dict[str, Any], is_chat: bool, form: type[Reply] = Reply
+) -> Response:
     service = _service(request)
     ticket = _take_a_place(request)
     # In other threads, because a long prompt takes a while to encode, and streams must go on meanwhile.
@@ -128,11 +135,10 @@ async def _complete(request: Request, is_chat: bool) -> Response:
     work = await run_in_threadpool(service.prepare, asked)
     service.scheduler.submit(ticket, work)
 
-    reply = Reply(service.model.tokenizer, asked, body.get("model") or service.name, work.prompts)
+    reply = form(service.model.tokenizer, asked, body.get("model") or service.name, work._openings)
     if asked.stream:
-        events = _stream(ticket, reply, asked.stream_usage)
         return StreamingResponse(
-            events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+            _stream(ticket, reply), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
         )
     while not isinstance(update := await ticket.updates.get(), Usage):
         if isinstance(update, Refusal):
@@ -141,15 +147,14 @@ async def _complete(request: Request, is_chat: bool) -> Response:
     return JSONResponse(reply.whole(update))
 
 
-async def _stream(ticket: Ticket, reply: Reply, with_usage: bool) -> AsyncIterator[str]:
+async def _stream(ticket: Ticket, reply: Reply) -> AsyncIterator[str]:
+    yield reply.start()
     while not isinstance(update := await ticket.updates.get(), Usage):
         if isinstance(update, Refusal):
-            yield f"data: {json.dumps(update.body)}\n\n"
+            yield reply.failure(update)
             return
-        yield f"data: {json.dumps(reply.chunk(update))}\n\n"
-    if with_usage:
-        yield f"data: {json.dumps(reply.usage_chunk(update))}\n\n"
-    yield "data: [DONE]\n\n"
+        yield reply.chunk(update)
+    yield reply.end(update)
 
 
 def _take_a_place(request: Request) -> Ticket:
@@ -179,7 +184,8 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-def _json_object(raw: bytes) -> dict[str, Any]:
+async def _json_object(request: Request) -> dict[str, Any]:
+    raw = await _body(request)
     try:
         body = json.loads(raw)
     except (ValueError, RecursionError) as error:

@@ -30,7 +30,7 @@ _UNSUPPORTED = ("tools", "functions", "grammar", "guided_grammar")
 # Other servers' own settings, which only look like slips.
 _FOREIGN = re.compile(
     r"top_a|mode|presence_pen|frequency_pen|no_repeat_ngram_size|temperature_last"
-    r"|repeat_penalty|encoder_repetition_penalty|repetition_penalty_\w+"
+    r"|repeat_penalty|repetition_decay|encoder_repetition_penalty|repetition_penalty_\w+"
 )
 _SLIP = 0.8  # How alike two names are, by difflib, if one is a slip for the other.
 

@@ -1,15 +1,18 @@
 """A request's updates in OpenAI's forms: a chunk for each, or one reply for all."""
 
+import codecs
+import json
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from decoding.server.errors import Refusal
 from decoding.server.fields import Asked
 from decoding.server.ticket import Echo, Usage
 
 if TYPE_CHECKING:
-    from decoding.engine.draft import Token
+    from decoding.engine.draft import Opening, Token
     from decoding.engine.row import Event
     from gpt_keras.tokenizers import Tokenizer
 
@@ -32,65 +35,105 @@ class _Part(NamedTuple):
     text: str
     tokens: list[_Listed]
     finish_reason: str | None = None
+    rejected: Sequence[str] = ()  # The sentences that a search drew here and did not keep.
+    scores: Mapping[str, float] | None = None
+
+
+class _Speller:
+    """Lists tokens one after another, each with the place of its text."""
+
+    def __init__(self, tokenizer: "Tokenizer", previous: int | None, offset: int, left_out: str = "") -> None:
+        self._spell, self._previous, self._offset = tokenizer.spell, previous, offset
+        self._left_out = left_out.encode()  # Of the first token.
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def next(self, token_id: int, drawn: "Token | Event | None") -> _Listed:
+        def spell(token: int) -> bytes:
+            return self._spell(token, self._previous).removeprefix(self._left_out)
+
+        spelling = spell(token_id)
+        if spelling and not 0x80 <= spelling[0] <= 0xBF:  # In UTF-8, only those bytes carry a character on.
+            self._offset += len(self._characters.decode(b"", final=True))
+        listed = _Listed(spelling, self._offset)
+        if drawn is not None:
+            alternatives = [(spell(other), log_prob) for other, log_prob in drawn.alternatives]
+            listed = listed._replace(log_prob=drawn.log_prob, push=drawn.push, alternatives=alternatives)
+        self._previous, self._left_out = token_id, b""
+        self._offset += len(self._characters.decode(spelling))
+        return listed
 
 
 class Reply:
-    def __init__(self, tokenizer: "Tokenizer", asked: Asked, model_name: str, prompts: Sequence[str]) -> None:
+    """A stream is `start`, then `chunk` for each update, then `end` or `failure`. Else `keep` and `whole`."""
+
+    def __init__(
+        self, tokenizer: "Tokenizer", asked: Asked, model_name: str, openings: "Sequence[Opening]"
+    ) -> None:
         self._tokenizer, self._asked, self._is_chat = tokenizer, asked, asked.messages is not None
-        self._head = {
+        self._head: Json = {
             "id": f"{'chatcmpl' if self._is_chat else 'cmpl'}-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": model_name,
             "seed": asked.settings.seed,
         }
-        # For each choice: where its next text begins, its latest token, and what has been kept for `whole`.
-        self._offsets = [len(prompt) for prompt in prompts for _ in range(asked.settings.num_samples)]
-        self._previous: list[int | None] = [None for _ in self._offsets]
-        self._parts: list[list[_Part]] = [[] for _ in self._offsets]
+        choices = range(asked.settings.num_samples)
+        self._spellers = [self._speller_after(opening) for opening in openings for _ in choices]
+        self._parts: list[list[_Part]] = [[] for _ in self._spellers]
+        self._begun: set[int] = set()  # The choices that have had a chunk.
 
-    def chunk(self, update: "Echo | Event") -> Json:
+    def start(self) -> str:
+        return ""
+
+    def chunk(self, update: "Echo | Event") -> str:
         index = update[0]
-        is_first = self._previous[index] is None
-        return self._envelope([self._choice(index, self._part(update), is_first)])
+        choice = self._choice(index, self._part(update), is_first=index not in self._begun)
+        self._begun.add(index)
+        return server_event(self._envelope([choice]))
 
-    def usage_chunk(self, usage: Usage) -> Json:
-        return self._envelope([]) | {"usage": _usage(usage)}
+    def end(self, usage: Usage) -> str:
+        last = server_event(self._envelope([]) | {"usage": _usage(usage)}) if self._asked.stream_usage else ""
+        return f"{last}data: [DONE]\n\n"
+
+    def failure(self, refusal: Refusal) -> str:
+        return server_event(refusal.body)
 
     def keep(self, update: "Echo | Event") -> None:
         self._parts[update[0]].append(self._part(update))
 
     def whole(self, usage: Usage) -> Json:
-        choices = []
-        for index, parts in enumerate(self._parts):
-            text = "".join(part.text for part in parts)
-            tokens = [token for part in parts for token in part.tokens]
-            choices.append(self._choice(index, _Part(text, tokens, parts[-1].finish_reason), is_first=True))
+        indices = range(len(self._parts))
+        choices = [self._choice(index, self._joined(index), is_first=True) for index in indices]
         return self._envelope(choices) | {"usage": _usage(usage)}
+
+    def _joined(self, index: int) -> _Part:
+        parts = self._parts[index]
+        tokens = [token for part in parts for token in part.tokens]
+        text = "".join(part.text for part in parts)
+        return _Part(text, tokens, parts[-1].finish_reason, scores=parts[-1].scores)
+
+    def _speller_after(self, opening: "Opening") -> _Speller:
+        """The first new token spells the end that the prompt held back, which an echo has listed already."""
+        previous = opening.ids[-1] if len(opening.ids) > 1 else None
+        if self._asked.echo:
+            return _Speller(self._tokenizer, previous, len(opening.prompt), left_out=opening.held_back)
+        return _Speller(self._tokenizer, previous, len(opening.prompt) - len(opening.held_back))
 
     def _part(self, update: "Echo | Event") -> _Part:
         if isinstance(update, Echo):
             return _Part(update.text, self._prompt_tokens(update))
-        index, offset = update.row, self._offsets[update.row]
-        self._offsets[index] += len(update.text)
-        if update.token is None:
-            return _Part(update.text, [], "length" if update.finish_reason == "length" else "stop")
-        return _Part(update.text, [self._listed(index, update.token, update, offset)])
+        rejected = getattr(update, "rejected", ())
+        if update.token is not None:
+            listed = self._spellers[update.row].next(update.token, update)
+            return _Part(update.text, [listed], rejected=rejected)
+        is_cut_short = update.finish_reason == "length" or getattr(update, "cut_short", False)
+        scores = getattr(update, "scores", None)
+        return _Part(update.text, [], "length" if is_cut_short else "stop", rejected, scores)
 
     def _prompt_tokens(self, echo: Echo) -> list[_Listed]:
         if echo.first_id is None:
             return []
-        tokens = [_Listed(self._tokenizer.spell(echo.first_id, None), offset=0)]
-        self._previous[echo.choice] = echo.first_id
-        for token in echo.tokens:
-            offset = tokens[-1].offset + _characters_begun(tokens[-1].spelling)
-            tokens.append(self._listed(echo.choice, token.id, token, offset))
-        return tokens
-
-    def _listed(self, index: int, token_id: int, drawn: "Token | Event", offset: int) -> _Listed:
-        spell, previous = self._tokenizer.spell, self._previous[index]
-        self._previous[index] = token_id
-        alternatives = [(spell(other, previous), log_prob) for other, log_prob in drawn.alternatives]
-        return _Listed(spell(token_id, previous), offset, drawn.log_prob, drawn.push, alternatives)
+        speller = _Speller(self._tokenizer, previous=None, offset=0)
+        return [speller.next(echo.first_id, None), *(speller.next(token.id, token) for token in echo.tokens)]
 
     def _envelope(self, choices: list[Json]) -> Json:
         chat_kind = "chat.completion.chunk" if self._asked.stream else "chat.completion"
@@ -100,10 +143,18 @@ class Reply:
         choice: Json = {"index": index, "finish_reason": part.finish_reason, "logprobs": None}
         if self._asked.logprobs is not None and (part.tokens or not self._asked.stream):
             choice["logprobs"] = (_chat_logprobs if self._is_chat else _completion_logprobs)(part.tokens)
+        if part.rejected:
+            choice["rejected"] = list(part.rejected)
+        if part.scores:
+            choice["scores"] = dict(part.scores)
         if not self._is_chat:
             return choice | {"text": part.text}
         role = {"role": "assistant"} if is_first else {}
         return choice | {"delta" if self._asked.stream else "message": role | {"content": part.text}}
+
+
+def server_event(data: Json) -> str:
+    return f"data: {json.dumps(data)}\n\n"
 
 
 def _completion_logprobs(tokens: Sequence[_Listed]) -> Json:
@@ -143,11 +194,6 @@ def _name(spelling: bytes) -> str:
         return spelling.decode()
     except UnicodeDecodeError:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
-
-
-def _characters_begun(spelling: bytes) -> int:
-    """In UTF-8, the bytes from 0x80 to 0xBF only carry a character on."""
-    return sum(not 0x80 <= byte <= 0xBF for byte in spelling)
 
 
 def _usage(usage: Usage) -> Json:

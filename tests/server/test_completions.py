@@ -1,5 +1,7 @@
 """The API through the `openai` package, against the library."""
 
+import codecs
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +9,10 @@ import openai
 import pytest
 
 from decoding import About, Classifier, Control, Tone, Topic, generate_samples, generate_text
+from decoding.engine.draft import Opening
+from decoding.engine.row import Event
+from decoding.server.fields import read_request
+from decoding.server.replies import Reply
 
 STORY = "The potato and the army went to war. A soldier saw the moon, a star and a planet in orbit."
 
@@ -132,6 +138,34 @@ def test_a_prompt_is_scored_as_the_model_reads_it_with_no_start_token(complete, 
     assert only_scored.text == text and only_scored.logprobs.tokens == listed.tokens[:-1]
 
 
+@pytest.mark.parametrize("prompt", ["The war", "The war ", "The café\n\n"])
+def test_listed_tokens_join_up_to_the_text_at_their_offsets(complete, prompt):
+    fields = {"max_tokens": 6, "temperature": 0, "logprobs": 1}
+    text = complete(prompt, **fields).choices[0].text
+    for echo in (True, False):  # The stop string never comes, but until the end it might.
+        listed = complete(prompt, echo=echo, stop=f"{text}!", **fields).choices[0].logprobs
+        whole, tokens = prompt + text, list(zip(listed.text_offset, listed.tokens, strict=True))
+        assert all(whole.startswith(token, at) for at, token in tokens if not token.startswith("bytes:"))
+        spelled = b"".join(
+            bytes.fromhex(token[6:].replace("\\x", "")) if token.startswith("bytes:") else token.encode()
+            for token in listed.tokens
+        )
+        assert codecs.utf_8_decode(spelled, "replace")[0] == whole[0 if echo else listed.text_offset[0] :]
+
+
+def test_a_choice_carries_what_a_search_rejected_its_scores_and_a_length_that_cut_it_short(served_model):
+    asked = read_request({"stream": True}, is_chat=False)
+    reply = Reply(served_model.tokenizer, asked, "tiny", [Opening("", [0])])
+
+    def choice(*fields, **attributes):
+        event = type("Told", (Event,), attributes)(*fields)
+        return json.loads(reply.chunk(event).removeprefix("data: "))["choices"][0]
+
+    assert choice(0, 5, "a", rejected=["No."])["rejected"] == ["No."]
+    last = choice(0, None, "", finish_reason="sentence", scores={"good": 0.75}, cut_short=True)
+    assert (last["finish_reason"], last["scores"], "rejected" in last) == ("length", {"good": 0.75}, False)
+
+
 def test_an_echo_lists_the_end_token_too(complete, served_model):
     ends = {"logit_bias": {served_model.tokenizer.end_id: 100}, "logprobs": 0, "max_tokens": 1}
     choice = complete([5, 6], echo=True, **ends).choices[0]
@@ -196,3 +230,20 @@ def test_a_chat_gives_the_librarys_reply_whole_and_streamed(client, served_model
     deltas = [chunk.choices[0].delta for chunk in client.chat.completions.create(**asked, stream=True)]
     assert "".join(delta.content for delta in deltas) == expected
     assert [delta.role for delta in deltas] == ["assistant", *[None] * 7]
+
+
+def test_a_response_is_a_chats_reply_whole_and_streamed(client, served_model):
+    messages = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "The moon?"}]
+    expected = generate_text(served_model, messages=messages, length=7, seed=5)
+    asked = {"model": "tiny", "instructions": "Be good.", "max_output_tokens": 7, "extra_body": {"seed": 5}}
+
+    raw = client.responses.with_raw_response.create(input="The moon?", **asked)
+    whole = openai.types.responses.Response.model_validate(json.loads(raw.text))  # No field is missing.
+    assert (whole.output_text, whole.status, whole.usage.output_tokens) == (expected, "incomplete", 7)
+
+    asked["extra_body"]["stop"] = expected[-2:]
+    with client.responses.stream(input=messages[1:], **asked) as stream:
+        deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        assert "".join(deltas) == stream.get_final_response().output_text == expected.split(expected[-2:])[0]
+    with pytest.raises(openai.BadRequestError, match="does not take previous_response_id"):
+        client.responses.create(input="And?", previous_response_id=whole.id, **asked)
