@@ -1,15 +1,16 @@
 """Continue a prompt, steered toward a subject or a tone if you like."""
 
+import argparse
 import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import display, flags, goal_flags
+from decoding.terminal.prompt_rows import Prompts, read_prompt_rows
 from gpt_keras_common.commands import Parser, command, notice
-from gpt_keras_common.lists import read_prompts
 
 if TYPE_CHECKING:
     from decoding.samples import Sample
@@ -17,11 +18,19 @@ if TYPE_CHECKING:
     from gpt_keras import Transformer
 
 
+class _Call(NamedTuple):
+    """Prompts that are written with the same goals and settings."""
+
+    prompts: list[str]
+    steer: "list[Goal]"
+    settings: Settings
+
+
 def _parser() -> Parser:
     parser = Parser("decoding.generate", __doc__)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--prompt", "--cond_text", default="", help="the text to continue (default: none, a new document)")
-    add("--prompts", metavar="FILE", help="a file of prompts: one a line, JSON Lines or a table")
+    add("--prompts", metavar="FILE", help="one a line, or JSON Lines or a table, whose rows may have options")
     add = parser.add_argument
     add("--interactive", action="store_true", help="write a story together, a passage at a time")
     add("--uncond", action="store_true", help="ignore the prompt")
@@ -46,56 +55,91 @@ def _parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
-    options = flags.options(parser, args)
-    settings = Settings(**options).seeded()
+    settings = Settings(**flags.options(parser, args)).seeded()
     if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
         parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
     if args.interactive and args.chat:
         parser.error("--interactive writes a story, so it takes no --chat")
 
-    prompts = [""] if args.uncond else read_prompts(args.prompts) if args.prompts else [args.prompt]
-    check_prompts(prompts, settings)
+    if args.prompts and not args.uncond:
+        rows = read_prompt_rows(args.prompts, settings)
+    else:
+        rows = [Prompts(["" if args.uncond else args.prompt], settings)]
+    for row in rows:
+        check_prompts(row.texts, row.settings)
 
     flags.load_runtimes(args)
     import decoding
     import gpt_keras
-    from decoding.guarantees.required import check_fit
-    from gpt_keras.formats.pretrained import load_tokenizer
 
     steer = goal_flags.goals(args)
-    if settings.required:  # Before the weights, which may have to be downloaded.
-        check_fit(load_tokenizer(args.model), settings)
-    if settings.chat:
-        load_tokenizer(args.model).encode_chat([{"role": "user", "content": ""}])
+    calls = [_Call(row.texts, [*steer, *row.goals()], row.settings) for row in rows]
+    _check_with_tokenizer(args.model, [call.settings for call in calls])
     model = gpt_keras.load(args.model, dtype=args.precision)
-    options["seed"] = settings.seed
     # This writes nothing yet, but it checks the goals against the model before anything is printed.
     progress = args.verbosity != "quiet"
-    samples = decoding.generate_samples(model, prompts, steer=steer, progress=progress, **options)
+    results = [
+        decoding.generate_samples(model, prompts, steer=goals, progress=progress, **own.as_options())
+        for prompts, goals, own in calls
+    ]
     if args.seed is None and settings.samples_at_random:
         notice(f"seed {settings.seed}")
-    if verbose := args.verbosity.endswith("verbose"):
-        samples = _with_tokens_listed(model, samples)
 
-    compared = bool(steer) and (args.colorama or sys.stdout.isatty())
     if args.interactive:
         from decoding.terminal.interactive import StorySession
 
-        StorySession(model, prompts[0], steer, options).run()
-    elif args.json:
+        StorySession(model, calls[0].prompts[0], steer, settings.as_options()).run()
+    else:
+        for call, samples in zip(calls, results, strict=True):
+            _print(model, call, samples, args, is_only_call=len(calls) == 1)
+
+
+def _check_with_tokenizer(model_name: str, all_settings: Sequence[Settings]) -> None:
+    """Before the weights, which may have to be downloaded."""
+    from decoding.guarantees.required import check_fit
+    from gpt_keras.formats.pretrained import load_tokenizer
+
+    if not any(settings.required or settings.chat for settings in all_settings):
+        return
+    tokenizer = load_tokenizer(model_name)
+    for settings in all_settings:
+        if not settings.runs_until_it_ends:
+            check_fit(tokenizer, settings)
+        if settings.chat:
+            tokenizer.encode_chat([{"role": "user", "content": ""}])
+
+
+def _print(
+    model: "Transformer",
+    call: _Call,
+    samples: "Iterator[Sample]",
+    args: argparse.Namespace,
+    is_only_call: bool,
+) -> None:
+    import decoding
+
+    prompts, steer, settings = call
+    if verbose := args.verbosity.endswith("verbose"):
+        samples = _with_tokens_listed(model, samples)
+    compared = bool(steer) and (args.colorama or sys.stdout.isatty())
+    if args.json:
         for sample in samples:
             fields = {name: value for name, value in asdict(sample).items() if value is not None}
             display.show(json.dumps(fields))
-    elif compared or verbose or len(prompts) * settings.num_samples > 1:
+    elif compared or verbose or not is_only_call or len(prompts) * settings.num_samples > 1:
         plain: dict[str, Any] = settings.unsteered() | {"num_samples": 1}
-        baselines = decoding.generate_samples(model, prompts, **plain)
-        coloured = args.colorama or display.wants_colour()
-        _list(samples, baselines if compared else None, steer, coloured, settings.chat)
+        baselines = decoding.generate_samples(model, prompts, **plain) if compared else None
+        _list(samples, baselines, call, coloured=args.colorama or display.wants_colour())
     else:
-        print("" if settings.chat else display.printable(prompts[0]), end="", flush=True)
-        for piece in decoding.stream_text(model, prompts[0], steer=steer, **options):
+        print(_shown_before(prompts[0], settings), end="", flush=True)
+        for piece in decoding.stream_text(model, prompts[0], steer=steer, **settings.as_options()):
             print(display.printable(piece), end="", flush=True)
-        print()
+        print(display.printable(settings.suffix))
+
+
+def _shown_before(prompt: str, settings: Settings) -> str:
+    """A reply does not go on from its prompt, and JSON must parse."""
+    return "" if settings.chat or settings.json_schema is not None else display.printable(prompt)
 
 
 def _with_tokens_listed(model: "Transformer", samples: "Iterator[Sample]") -> "Iterator[Sample]":
@@ -106,21 +150,18 @@ def _with_tokens_listed(model: "Transformer", samples: "Iterator[Sample]") -> "I
 
 
 def _list(
-    samples: "Iterator[Sample]",
-    baselines: "Iterator[Sample] | None",
-    steer: "Sequence[Goal]",
-    coloured: bool,
-    chat: bool,
+    samples: "Iterator[Sample]", baselines: "Iterator[Sample] | None", call: _Call, coloured: bool
 ) -> None:
     """Each sample under a heading. With `baselines`, each prompt's first comes after an unsteered one."""
     import decoding
 
+    _, steer, settings = call
     patterns = [topic._pattern for topic in steer if coloured and isinstance(topic, decoding.Topic)]
 
     def show(heading: str, sample: decoding.Sample) -> None:
         text = display.highlight(display.printable(sample.text), patterns)
-        prompt = "" if chat else display.printable(sample.prompt)
-        display.show(f"== {heading} ==\n{prompt}{text}\n")
+        before, after = _shown_before(sample.prompt, settings), display.printable(settings.suffix)
+        display.show(f"== {heading} ==\n{before}{text}{after}\n")
 
     for sample in samples:
         if baselines and sample.index == 0:

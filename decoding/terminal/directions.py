@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import decoding
+from decoding.options import OPTIONS
 from decoding.settings import Settings
 from decoding.steering import bags
 from decoding.steering.goal import Goal
@@ -38,9 +39,10 @@ class Directions:
             "control": self._control,
             "require": lambda value: self._add_phrases("require", value),
             "ban": lambda value: self._add_phrases("ban", value),
-            "strength": lambda value: self._set_number("strength", value, float, example="0.5"),
-            "temperature": lambda value: self._set_number("temperature", value, float, example="0.8"),
-            "length": lambda value: self._set_number("length", value, int, example="80"),
+            "strength": lambda value: self._set_number("strength", value, example="0.5"),
+            "temperature": lambda value: self._set_number("temperature", value, example="0.8"),
+            "length": lambda value: self._set_number("length", value, example="80"),
+            "search": lambda value: self._set_number("search", value, example="8"),
             "sentences": self._sentences,
         }
 
@@ -106,9 +108,9 @@ class Directions:
         earlier = f" and {len(phrases) - 10:,} more" if len(phrases) > 10 else ""
         notice(f"{'Required in every passage' if option == 'require' else 'Banned'}: {listed}{earlier}")
 
-    def _set_number(self, option: str, value: str, kind: Callable[[str], float], example: str) -> None:
+    def _set_number(self, option: str, value: str, example: str) -> None:
         try:
-            number = kind(value)
+            number = OPTIONS[option].kind(value)
         except ValueError:
             raise ValueError(f"{option} must be a number such as {example}, got {value!r}") from None
         if option == "temperature" and self._options.get("greedy"):  # Greedy decoding would ignore it.
@@ -117,9 +119,12 @@ class Directions:
             self._set(**{option: number})
 
     def _sentences(self, value: str) -> None:
-        if value.lower() not in ("on", "off"):
-            raise ValueError(f"/sentences takes on or off, got {value!r}")
-        self._set(whole_sentences=not _is_off(value))
+        if value.isdecimal():
+            self._set(sentences=int(value))
+        elif value.lower() in ("on", "off"):
+            self._set(whole_sentences=not _is_off(value), sentences=None)
+        else:
+            raise ValueError(f"/sentences takes a number, or on or off, got {value!r}")
 
     def _goals_of(self, *kinds: type[Goal]) -> list[Goal]:
         return [goal for goal in self._steer if isinstance(goal, kinds)]

@@ -64,15 +64,18 @@ def _how_to_read(name: str) -> dict[str, Any]:
     return {"type": kind, "metavar": {int: "N", float: "X", str: "TEXT"}[kind]}
 
 
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
+
+
 def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     """The options that were given, checked, with their files read."""
-    given = {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
     try:
-        settings = Settings(**given)
+        settings = Settings(**given(args))
     except ValueError as error:
         parser.error(str(error))
     check_goals(parser, args)
-    knobs = [name for name in (*CLASSIC, "strength", "grad_length", "horizon_length") if name in given]
+    knobs = [name for name in (*CLASSIC, "strength", "grad_length", "horizon_length") if settings.given(name)]
     if knobs and not (steers(args) or getattr(args, "interactive", False)):
         parser.error(
             f"--{knobs[0]} needs something to steer toward: give -B, -D or --control, --about or --tone"

@@ -1,11 +1,16 @@
 """Writing a story with the model, a passage at a time."""
 
 import contextlib
+import signal
 import sys
+import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from decoding.steering.goal import Goal
 from decoding.terminal import display, flags
@@ -18,8 +23,8 @@ _HELP = r"""Type (\n is a new line), or just press Enter, and the model goes on.
   /topic WORDS|BAG|FILE|off           /strength NUMBER      /undo    take back the last passage
   /tone WORDS|off                     /temperature NUMBER   /retry   write it again
   /sentiment positive|negative|off    /length TOKENS        /show    the story so far
-  /head NAME|FILE CLASS, or off       /sentences on|off     /save FILE
-  /control NAME|FILE|off                                    /help
+  /head NAME|FILE CLASS, or off       /sentences N|on|off   /save FILE
+  /control NAME|FILE|off              /search NUMBER        /help
   /require PHRASE, PHRASE|FILE|off                          /quit
   /ban PHRASE, PHRASE|FILE|off"""
 
@@ -39,8 +44,20 @@ class StorySession:
         self._directions = Directions(model, steer, options)
         self._passages = [_Passage(opening, typed=True)] if opening else []
         self._saved_to: Path | None = None
+        self._saved_story = opening  # What the writer has elsewhere too.
 
     def run(self) -> None:
+        """However it ends, a story that has not been saved is kept."""
+        endings = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGTERM")]
+        handlers = [signal.signal(number, lambda number, _: sys.exit(128 + number)) for number in endings]
+        try:
+            self._converse()
+        finally:
+            self._keep_unsaved()
+            for number, handler in zip(endings, handlers, strict=True):
+                signal.signal(number, handler)
+
+    def _converse(self) -> None:
         with contextlib.suppress(ImportError):  # Line editing, where the platform has it.
             import readline  # noqa: F401
         notice(_HELP)
@@ -112,5 +129,19 @@ class StorySession:
             check_new(path)
         with atomic_write(path) as partial:
             partial.write_text(self._story + "\n", encoding="utf-8")
-        self._saved_to = path
+        self._saved_to, self._saved_story = path, self._story
         notice(f"Saved {path}")
+
+    def _keep_unsaved(self) -> None:
+        """In a new file that only the writer can read, or on the screen if there can be none."""
+        if self._story in ("", self._saved_story):
+            return
+        try:
+            folder = platformdirs.user_data_path("gpt-keras", ensure_exists=True)
+            descriptor, path = tempfile.mkstemp(".txt", time.strftime("story-%Y%m%d-%H%M-"), folder)
+            with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
+                file.write(self._story + "\n")
+        except OSError as error:
+            notice(f"The story could not be kept in a file ({error}):\n{display.printable(self._story)}")
+        else:
+            notice(f"The story is kept in {path}")

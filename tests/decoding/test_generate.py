@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,8 @@ PUBLISHED = """-B military --cond_text The --length 50 --gamma 1.5 --num_iterati
 
 
 @pytest.fixture
-def run(tiny_model, capsys, monkeypatch):
+def run(tiny_model, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("platformdirs.user_data_path", lambda *_, **__: tmp_path)
     monkeypatch.setattr(gpt_keras, "load", lambda *_, **__: tiny_model)  # Its programs are compiled already.
 
     def run(*argv):
@@ -44,6 +46,34 @@ def test_json_has_a_line_for_each_sample_of_each_prompt(run, tiny_model, tmp_pat
     ]
     assert lines[2]["text"] == generate_text(tiny_model, "A war", seed=7, length=5)
     assert (len(lines[2]["token_ids"]), lines[2]["seed"], lines[2]["finish_reason"]) == (5, 7, "length")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.jsonl", '{"prompt": "The", "require": ["zebra"], "length": 12}\n{"Prompt": "A", "about": "war"}'),
+        ("p.csv", "Prompt;Require;Length;About;id\nThe;zebra;12;;1\nA;;;war;2\n"),
+    ],
+)
+def test_a_row_of_prompts_is_written_with_its_own_options(
+    run, tiny_model, tiny_model_path, tmp_path, name, content
+):
+    (tmp_path / name).write_text(content)
+    flags = ["--model", tiny_model_path, "--require", "moon", "--seed", 1, "--length", 6, "--json"]
+    out, _ = run("--prompts", tmp_path / name, *flags)
+    assert [json.loads(line)["text"] for line in out.splitlines()] == [
+        generate_text(tiny_model, "The", require=["moon", "zebra"], seed=1, length=12),
+        generate_text(tiny_model, "A", steer=About("war"), require="moon", seed=1, length=6),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [('"top_p": 2', "p.jsonl, line 2: top_p must be"), ('"required": "a"', "did you mean require?")],
+)
+def test_a_bad_row_of_prompts_is_named(refusal, tmp_path, row, cause):
+    (tmp_path / "p.jsonl").write_text(f'{{"prompt": "A"}}\n{{"prompt": "B", {row}}}')
+    assert cause in refusal(main, "--prompts", tmp_path / "p.jsonl")
 
 
 def test_the_published_command_shows_a_baseline_and_colours_the_bag(run):
@@ -120,6 +150,16 @@ def test_a_writer_steers_undoes_retries_and_saves(run, tiny_model, monkeypatch, 
     causes = ["needs words", "was made for", "must be a number", "exists already", "see /help"]
     errors = [line for line in err.splitlines() if line.startswith("error: ")]
     assert all(cause in line for cause, line in zip(causes, errors, strict=True))
+
+
+@pytest.mark.parametrize("ending", ["/quit", "", "/save saved.txt", "/save saved.txt\n/undo\n/quit"])
+def test_a_story_that_was_not_saved_is_kept(run, monkeypatch, tmp_path, ending):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(decoding, "stream_text", lambda *_, **__: [" ended."])
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"The war\n{ending}"))
+    _, err = run("--interactive")
+    kept = [Path(path).read_text() for path in re.findall("The story is kept in (.*)", err)]
+    assert kept == (["The war\n"] if "undo" in ending else [] if "save" in ending else ["The war ended.\n"])
 
 
 def test_a_writer_steers_in_plain_words_on_any_model(run, tiny_model, monkeypatch):
