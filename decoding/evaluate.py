@@ -1,20 +1,22 @@
-"""Measure steered text beside unsteered text, or score a file of anyone's samples."""
+"""Measure methods of steering beside unsteered text, or score a file of anyone's samples."""
 
 import argparse
+import copy
 import json
 import math
+import shlex
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, WRITING, Protocol
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import flags, goal_flags
+from decoding.terminal.prompt_rows import read_prompt_rows
 from gpt_keras_common.commands import Parser, command, notice
+from gpt_keras_common.files import check_new
 from gpt_keras_common.json_lines import Record, json_records, looks_like_json
-from gpt_keras_common.lists import read_prompts
 from gpt_keras_common.text import read_text
 
 if TYPE_CHECKING:
@@ -22,12 +24,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_SAMPLES = 140
 _MAX_SAMPLE_FILE_BYTES = 50 * 2**20
-_MOODS = {
-    "positive words": True,
-    "positive": True,
-    "negative": False,
-}  # By the name of a bag, control or tone.
-Run = tuple[str, list[dict[str, Any]], float | None]  # A row's name, its samples, and the seconds they took.
+# By the name of a bag, control or tone.
+_MOODS = {"positive words": True, "positive": True, "negative": False}
 
 
 def _parser() -> Parser:
@@ -43,6 +41,13 @@ def _parser() -> Parser:
         "--prompts",
         metavar="FILE",
         help="one a line (default: the protocol's, repeated to give 140 samples)",
+    )
+    add(
+        "--method",
+        action="append",
+        default=[],
+        metavar="'NAME: FLAGS'",
+        help="a row that is written with these flags too, such as 'searched: --search 8'; may be repeated",
     )
     add("--strengths", nargs="+", type=float, metavar="S", help="a row for each, and a plot")
     add("--samples", metavar="FILE", help="score these: JSON Lines with text and prompt, or one text a line")
@@ -61,65 +66,99 @@ def _parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
-    options: dict[str, Any] = {"seed": 0} | flags.options(parser, args)
-    if not (goal_flags.steers(args) or args.samples):
-        parser.error("give something to evaluate: --about, --tone, -B, -D, --control or --samples")
-    if args.strengths and (args.strength is not None or args.samples):
-        parser.error("--strengths goes with neither --strength nor --samples")
-    for strength in args.strengths or ():
-        Settings(**options, strength=strength)
-    theirs = _read_samples(args.samples) if args.samples else []
-
-    flags.load_runtimes(args)
-    from decoding.evaluation import judges, measures, report
-    from gpt_keras_common.files import check_new
-
+    methods = _methods(parser, args)
+    if not (methods or args.samples):
+        parser.error("give something to evaluate: --about, --tone, -B, -D, --control, --method or --samples")
+    options = {name: {"seed": 0} | flags.options(parser, own) for name, own in methods.items()}
+    theirs = _read_samples(args.samples) if args.samples else {}
+    own_prompts = _read_prompts(args.prompts) if args.prompts else []
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
     check_new(out)
-    steer = goal_flags.goals(args)
-    protocol = PROTOCOLS[args.protocol] if args.protocol else WRITING if args.descriptions else PAPER
-    topics, positive = _targets(args, steer, protocol)
+
+    flags.load_runtimes(args)
+    import gpt_keras
+    from decoding.evaluation import judges, report
+    from decoding.evaluation.comparison import compare
+
+    # The first row that is steered says what every row is judged for.
+    aimed = next((own for own in methods.values() if goal_flags.steers(own)), args)
+    if aimed is args:
+        goal_flags.check_goals(parser, args)
+    protocol = PROTOCOLS[args.protocol] if args.protocol else WRITING if aimed.descriptions else PAPER
+    topics, positive = _targets(aimed, goal_flags.goals(aimed), protocol)
     about: dict[str, Any] = {"judges": judges.names(protocol), "topics": topics, "positive": positive}
     if protocol is not PAPER:
         about["protocol"] = protocol.name
+    judging: dict[str, Any] = {"protocol": protocol, "topics": topics, "positive": positive, "out": out}
     if args.samples:
-        runs: Iterator[Run] = iter([(Path(args.samples).name, theirs, None)])
+        comparison = compare(None, [], theirs, **judging)
     else:
-        usual = protocol.topic_prompts if topics else protocol.sentiment_prompts
-        prompts = read_prompts(args.prompts) if args.prompts else usual
-        options.setdefault("num_samples", math.ceil(_DEFAULT_SAMPLES / len(prompts)))
-        check_prompts(prompts, Settings(**options))
-        about |= {
-            "model": args.model,
-            "bags": args.bag_of_words,
-            "heads": args.discrim,
-            "classes": args.class_label,
-            "controls": args.control,
+        prompts = own_prompts or (protocol.topic_prompts if topics else protocol.sentiment_prompts)
+        num_samples = math.ceil(_DEFAULT_SAMPLES / len(prompts))
+        for own in options.values():
+            own.setdefault("num_samples", num_samples)
+            check_prompts(prompts, Settings(**own))
+        baseline = _baseline(args, num_samples)
+        rows = {name: options[name] | {"steer": goal_flags.goals(own)} for name, own in methods.items()}
+        about |= {"model": args.model, **_steering(aimed), "settings": baseline}
+        about["methods"] = {
+            name: _method_report(own, options[name], baseline) for name, own in methods.items()
         }
-        if args.descriptions:
-            about["descriptions"] = args.descriptions
-        about["settings"] = Settings(**options).unsteered() | options
-        runs = _generate(args, prompts, steer, options)
+        model = gpt_keras.load(args.model, dtype=args.precision)
+        comparison = compare(model, prompts, {"unsteered": baseline} | rows, progress=True, **judging)
 
-    rows = []
-    for name, samples, seconds in runs:
-        out.mkdir(parents=True, exist_ok=True)
-        with open(out / "samples.jsonl", "a", encoding="utf-8") as file:
-            file.writelines(json.dumps(sample | {"row": name}) + "\n" for sample in samples)
-        notice(f"judging {name}")
-        judged = [measures.Judged(sample["prompt"], sample["text"], topics, positive) for sample in samples]
-        rows.append(report.Row(name, len(samples), seconds, measures.measure(judged, protocol)))
-
-    (out / "report.json").write_text(json.dumps(about | {"rows": [row._asdict() for row in rows]}, indent=1))
-    if args.strengths and "control" in rows[0].measures:
-        report.plot(rows, out / "control.png", protocol.perplexity_judge)
-    print(report.table(rows), "\n\nIn brackets: 95% intervals. Seconds include compiling.")
-    print(
-        "\n".join(
-            f"{key}: {json.dumps(value)}" for key, value in about.items() if value not in ([], (), None)
-        )
-    )
+    measured = [row._asdict() for row in comparison.rows]
+    (out / "report.json").write_text(json.dumps(about | {"rows": measured}, indent=1))
+    if (args.strengths or args.method) and "control" in comparison.rows[0].measures:
+        report.plot(comparison.rows, out / "control.png", protocol.perplexity_judge)
+    print(comparison, "\n\nIn brackets: 95% intervals. Seconds include compiling.")
+    for key, value in about.items():
+        if value not in ([], (), None):
+            print(f"{key}: {json.dumps(value)}")
     print(f"Kept in {out}: {', '.join(sorted(file.name for file in out.iterdir()))}")
+
+
+def _methods(parser: Parser, args: argparse.Namespace) -> dict[str, argparse.Namespace]:
+    """The flags of each row that is to be written, by its name. The unsteered row is not among them."""
+    if args.strengths and (args.strength is not None or args.samples):
+        parser.error("--strengths goes with neither --strength nor --samples")
+    if args.method and args.samples:
+        parser.error("--samples judges texts that are written already, so it takes no --method")
+    added = [(f"strength {strength:g}", f"--strength={strength}") for strength in args.strengths or ()]
+    if goal_flags.steers(args) and not (added or args.samples):
+        added.append(("steered" if args.strength is None else f"strength {args.strength:g}", ""))
+    for method in args.method:
+        name, colon, typed = method.partition(":")
+        added.append((method, method) if method.startswith("-") or not colon else (name.strip(), typed))
+
+    method_parser, methods = Parser("decoding.evaluate --method", None), {}
+    flags.add_shared(method_parser)
+    for name, typed in added:
+        if name in ("unsteered", *methods):
+            parser.error(f"two rows are called {name!r}")
+        methods[name] = own = method_parser.parse_args(shlex.split(typed), copy.deepcopy(args))
+        if (own.model, own.precision) != (args.model, args.precision):
+            parser.error("every method runs on one model, so --method takes no --model or --precision")
+    return methods
+
+
+def _baseline(args: argparse.Namespace, num_samples: int) -> dict[str, Any]:
+    """The options of the unsteered row: those of the command itself, without any method's own."""
+    return Settings(**{"seed": 0, "num_samples": num_samples} | flags.given(args)).unsteered()
+
+
+def _method_report(
+    args: argparse.Namespace, options: dict[str, Any], baseline: dict[str, Any]
+) -> dict[str, Any]:
+    """How a row differs from the unsteered one."""
+    steering = {name: value for name, value in _steering(args).items() if value}
+    return steering | {name: value for name, value in options.items() if baseline.get(name) != value}
+
+
+def _steering(args: argparse.Namespace) -> dict[str, Any]:
+    """For the report."""
+    named = {"bags": args.bag_of_words, "heads": args.discrim, "classes": args.class_label}
+    return named | {"controls": args.control, "descriptions": args.descriptions}
 
 
 def _targets(
@@ -156,29 +195,16 @@ def _targets(
     return tuple(map(protocol.subject, topics)), positive
 
 
-def _generate(
-    args: argparse.Namespace,
-    prompts: Sequence[str],
-    steer: "Sequence[Goal]",
-    options: dict[str, Any],
-) -> Iterator[Run]:
-    import decoding
-    import gpt_keras
-
-    model, settings = gpt_keras.load(args.model, dtype=args.precision), Settings(**options)
-    rows = {"unsteered": decoding.generate_samples(model, prompts, progress=True, **settings.unsteered())}
-    for strength in args.strengths or [settings.strength]:
-        name = "steered" if strength is None else f"strength {strength:g}"
-        rows[name] = decoding.generate_samples(
-            model, prompts, steer=steer, progress=True, **options | {"strength": strength}
-        )
-    for name, samples in rows.items():
-        started = time.monotonic()
-        drawn = list(map(asdict, samples))
-        yield name, drawn, time.monotonic() - started
+def _read_prompts(path: str) -> list[str]:
+    plain = Settings()
+    first, *others = read_prompt_rows(path, plain)
+    if others or first.wishes or first.settings != plain:
+        raise ValueError(f"{path} has rows with options of their own; give a method's options with --method")
+    return first.texts
 
 
-def _read_samples(path: str) -> list[dict[str, Any]]:
+def _read_samples(path: str) -> dict[str, list[dict[str, Any]]]:
+    """By their `row`, or under the file's name if they have none."""
     content = read_text(path, _MAX_SAMPLE_FILE_BYTES)
     if looks_like_json(content):
         samples = [_sample(record, path) for record in json_records(content, path)]
@@ -186,7 +212,11 @@ def _read_samples(path: str) -> list[dict[str, Any]]:
         samples = [{"prompt": "", "text": line.strip()} for line in content.split("\n") if line.strip()]
     if not samples:
         raise ValueError(f"{path} holds no text")
-    return samples
+    rows: dict[str, list[dict[str, Any]]] = {}
+    for sample in samples:
+        name = Path(path).name if sample.get("row") in (None, "") else str(sample["row"])
+        rows.setdefault(name, []).append(sample)
+    return rows
 
 
 def _sample(record: Record, path: str) -> dict[str, Any]:

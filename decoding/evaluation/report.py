@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from matplotlib.figure import Figure
-
 from decoding.evaluation.intervals import Estimate
 
 _PERCENTAGES = ("control", "topic", "sentiment", "masked", "last third", "repeats")
@@ -26,7 +24,12 @@ def table(rows: Sequence[Row]) -> str:
     for row in rows:
         cells = [_cell(row, column) for column in columns]
         lines.append(
-            [row.name, str(row.samples), *cells, "" if row.seconds is None else f"{row.seconds:.0f}"]
+            [
+                row.name.replace("|", r"\|"),
+                str(row.samples),
+                *cells,
+                "" if row.seconds is None else f"{row.seconds:.0f}",
+            ]
         )
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -42,6 +45,8 @@ def _cell(row: Row, column: str) -> str:
 
 def plot(rows: Sequence[Row], path: Path, perplexity_judge: str) -> None:
     """Control against perplexity: up and to the left is better."""
+    from matplotlib.figure import Figure  # Slow to import, and a table does not need it.
+
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
     axes = figure.subplots()
     for row in rows:
@@ -50,7 +55,7 @@ def plot(rows: Sequence[Row], path: Path, perplexity_judge: str) -> None:
             (100 * v for v in row.measures["control"]),
         )
         errors = {"xerr": [[x - x_low], [x_high - x]], "yerr": [[max(0, y - y_low)], [max(0, y_high - y)]]}
-        axes.errorbar(x, y, fmt="o", elinewidth=0.7, label=row.name, **errors)  # type: ignore[arg-type]
+        axes.errorbar(x, y, fmt="o", elinewidth=0.7, label=row.name.replace("$", r"\$"), **errors)  # type: ignore[arg-type]
     axes.set(
         xlabel=f"median perplexity under {perplexity_judge}", ylabel="judged on target, %", ylim=(0, 102)
     )

@@ -6,8 +6,10 @@ import pytest
 pytest.importorskip("transformers")
 
 from benchmarks.steering_quality import one_for_each  # noqa: E402
+from decoding import About, generate_text  # noqa: E402
 from decoding.evaluate import _parser, _read_samples, _targets, main  # noqa: E402
 from decoding.evaluation import intervals, judges, measures  # noqa: E402
+from decoding.evaluation.comparison import compare  # noqa: E402
 from decoding.evaluation.protocol import PAPER, WRITING  # noqa: E402
 from decoding.steering.own_words import without_own_words  # noqa: E402
 from decoding.terminal import goal_flags  # noqa: E402
@@ -61,7 +63,67 @@ def test_a_control_is_judged_for_its_topic_beside_a_sentiment(control, topics):
 )
 def test_samples_are_read_in_any_common_form(content, tmp_path):
     (tmp_path / "s").write_text(content)
-    assert _read_samples(str(tmp_path / "s")) == [{"prompt": "", "text": "a"}, {"prompt": "", "text": "b"}]
+    assert _read_samples(str(tmp_path / "s")) == {
+        "s": [{"prompt": "", "text": "a"}, {"prompt": "", "text": "b"}]
+    }
+
+
+@pytest.fixture
+def counting_judge(monkeypatch):
+    """In place of the judges' models: it counts characters, and notes what it was to look for."""
+    targets = []
+
+    def measure(samples, protocol):
+        targets.append((protocol.name, samples[0].topics))
+        return {"characters": intervals.mean(np.array([len(sample.text) for sample in samples]))}
+
+    monkeypatch.setattr(measures, "measure", measure)
+    return targets
+
+
+def kept(folder):
+    return [json.loads(line) for line in (folder / "samples.jsonl").read_text().splitlines()]
+
+
+def test_samples_keep_their_rows(counting_judge, tmp_path):
+    samples = [{"row": row, "text": text} for row, text in [("a", "x"), (2, "yy"), ("a", "xxx"), ("c", "z")]]
+    (tmp_path / "s").write_text("\n".join(map(json.dumps, samples)))
+    main(["--samples", f"{tmp_path}/s", "--out", f"{tmp_path}/o"])
+    rows = json.loads((tmp_path / "o/report.json").read_text())["rows"]
+    found = [(row["name"], row["samples"], row["measures"]["characters"][0]) for row in rows]
+    assert found == [("a", 2, 2), ("2", 1, 2), ("c", 1, 1)]
+    assert [sample["row"] for sample in kept(tmp_path / "o")] == ["a", "a", "2", "c"]
+
+
+def test_each_method_is_a_row_with_its_own_flags(counting_judge, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpt_keras.load", lambda *_, **__: tiny_model)
+    (tmp_path / "p").write_text("The war")
+    flags = f"--prompts {tmp_path}/p --out {tmp_path}/o --num_samples 1 --length 6 --top_k 40".split()
+    main([*flags, "--method", "--temperature 9", "--method", "moon: --about 'the moon:2' --length 4"])
+    options = {"seed": 0, "length": 6, "top_k": 40}
+    assert {sample["row"]: sample["text"] for sample in kept(tmp_path / "o")} == {
+        "unsteered": generate_text(tiny_model, "The war", **options),
+        "--temperature 9": generate_text(tiny_model, "The war", temperature=9, **options),
+        "moon": generate_text(tiny_model, "The war", steer=About("the moon", 2), **options | {"length": 4}),
+    }
+    assert counting_judge == [("writing", ("the moon",))] * 3
+
+
+def test_the_library_compares_by_measures_of_ones_own(tiny_model):
+    theirs = [{"text": "an e"}, {"prompt": "A", "text": "none e"}, {"text": "no"}]
+    own = {"few e": lambda prompt, text: -text.count("e"), "prompted": lambda prompt, text: bool(prompt)}
+    methods = {"hot": {"temperature": 5}, "theirs": theirs}
+    comparison = compare(tiny_model, "The war", methods, measures=own, protocol=None, length=5)
+    assert comparison.samples["hot"][0]["text"] == generate_text(
+        tiny_model, "The war", temperature=5, length=5, seed=0
+    )
+    found = comparison.rows[1].measures
+    assert found["few e"] == pytest.approx((-1, -1.924, -0.076), abs=1e-3)
+    assert found["prompted"] == intervals.wilson(np.array([False, True, False]))
+    assert "| theirs | 3       | -1.00 (-1.92 to -0.08) |" in str(comparison)
+
+    with pytest.raises(ValueError, match="unknown option 'lenght'"):  # Before anything is written.
+        compare(tiny_model, "", {"a": {}, "b": {"lenght": 1}}, measures={"": pytest.fail}, protocol=None)
 
 
 def test_bad_input_gives_one_line(refusal, tmp_path):
@@ -69,6 +131,9 @@ def test_bad_input_gives_one_line(refusal, tmp_path):
     assert "give something to evaluate" in refusal(main)
     assert "line 2" in refusal(main, "--samples", tmp_path / "s", "--topic", "space")
     assert "exists already" in refusal(main, "-B", "space", "--out", tmp_path)
+    assert "two rows are called 'a'" in refusal(main, "--method", "a: --greedy", "--method", "a: --top_k 2")
+    assert "takes no --model" in refusal(main, "--method", "a: --model other")
+    assert "top_p must be" in refusal(main, "--method", "a: --top_p 2")
 
 
 @pytest.mark.real
