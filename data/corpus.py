@@ -1,12 +1,14 @@
 """A tokenized corpus on disk: written book by book, read through a memory map."""
 
+import functools
 import hashlib
 import io
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -21,8 +23,7 @@ if TYPE_CHECKING:
 VERSION = 1
 # A tokenizer takes some 150 bytes of memory for each character that it is given at once.
 _LONGEST_PIECE = 20_000
-_CHARACTERS_AT_ONCE = 200_000
-_PIECES_AT_ONCE = 512
+_PIECES_AT_ONCE = 10
 
 _MANIFEST, _TOKENS, _PARAGRAPHS = "corpus.json", "tokens.bin", "paragraphs.bin"
 _TOKEN = np.dtype("<u4")
@@ -123,22 +124,14 @@ def _checksum(*streams: IO[bytes]) -> int:
     return checksum
 
 
-class _Piece(NamedTuple):
-    """A paragraph, or part of a huge one. Only a paragraph's last piece has a number of line breaks."""
-
-    text: str
-    line_breaks: int | None
-
-
 class _Writer:
     """Appends books to a stream of tokens and a stream of their paragraphs' spans."""
 
     def __init__(self, tokenizer: "Tokenizer", tokens: IO[bytes], spans: IO[bytes]) -> None:
         self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
         self._count = 0
-        # In running text GPT-2 reads a blank line as two line breaks, but at the end of a string as one rare
-        # token. So the breaks are encoded one by one.
-        self._line_break = tokenizer.encode_within("\n")
+        self._keeps_lines = "\n" in tokenizer.decode(tokenizer.encode("a\nb"))  # GPT-1 drops line breaks.
+        self._line_breaks_in = functools.cache(lambda token: tokenizer.spell(token, None).count(b"\n"))
         # Where one token does for both, the next text's start is this one's end.
         end_id = tokenizer.end_id
         self._ending = [] if end_id is None or end_id == tokenizer.start_id else [end_id]
@@ -159,43 +152,32 @@ class _Writer:
     def _add_text(self, text: str) -> None:
         self._write([self._tokenizer.start_id])
         boundaries = [self._count]
-        for number, batch in enumerate(self._batches(text)):
-            encoded = self._encode([piece.text for piece in batch], open_text=number == 0)
-            for piece, ids in zip(batch, encoded, strict=True):
-                self._write(ids)
-                if piece.line_breaks is not None:
-                    self._write(self._line_break * piece.line_breaks)
-                    boundaries.append(self._count)
+        # A token may join line breaks to the text around them, so paragraphs cannot be encoded apart.
+        for part in [text] if self._keeps_lines else split_paragraphs(text):
+            boundaries += self._add_paragraphs(part)
+        boundaries = list(dict.fromkeys(boundaries))  # A paragraph of spaces may have no token of its own.
         self._write(self._ending)
         boundaries[-1] = self._count  # The ending belongs to the last paragraph.
         self._spans.write(np.array([boundaries[:-1], boundaries[1:]], _OFFSET).T.tobytes())
 
-    def _encode(self, pieces: list[str], open_text: bool) -> list[list[int]]:
-        """Where a vocabulary puts a space before a text, only the text's first piece may get one."""
-        if not self._tokenizer.opens_with_space:
-            return self._tokenizer.encode_batch(pieces)
-        encoded = [self._tokenizer.encode_within(piece) for piece in pieces]
-        if open_text:
-            encoded[0] = self._tokenizer.encode(pieces[0])
-        return encoded
+    def _add_paragraphs(self, text: str) -> list[int]:
+        """Write the text's tokens. A paragraph ends with the token that holds its last line break."""
+        line_ends: list[int] = []
+        for ids in self._encode(text):
+            for end, token in enumerate(ids, self._count + 1):
+                line_ends += [end] * self._line_breaks_in(token)
+            self._write(ids)
+        lines_so_far = list(itertools.accumulate(each.count("\n") for each in split_paragraphs(text)))[:-1]
+        return [*(line_ends[lines - 1] for lines in lines_so_far), self._count]
 
-    def _batches(self, text: str) -> Iterator[list[_Piece]]:
-        batch: list[_Piece] = []
-        characters = 0
-        for piece in self._pieces(text):
-            batch.append(piece)
-            characters += len(piece.text)
-            if characters >= _CHARACTERS_AT_ONCE or len(batch) == _PIECES_AT_ONCE:
-                yield batch
-                batch, characters = [], 0
-        if batch:
-            yield batch
-
-    def _pieces(self, text: str) -> Iterator[_Piece]:
-        for paragraph, line_breaks in split_paragraphs(text):
-            *first_pieces, last_piece = split_pieces(paragraph, _LONGEST_PIECE)
-            yield from (_Piece(piece, None) for piece in first_pieces)
-            yield _Piece(last_piece, line_breaks)
+    def _encode(self, text: str) -> Iterator[list[int]]:
+        """The ids of the whole text, a piece at a time."""
+        pieces = split_pieces(text, _LONGEST_PIECE)
+        yield self._tokenizer.encode(next(pieces))
+        if self._tokenizer.opens_with_space:  # Only the first piece may get that space.
+            yield from map(self._tokenizer.encode_within, pieces)
+        while batch := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
+            yield from self._tokenizer.encode_batch(batch)
 
     def _write(self, ids: list[int]) -> None:
         self._tokens.write(np.array(ids, _TOKEN).tobytes())
