@@ -114,6 +114,12 @@ def epoch_order(rows: Rows, size: int, seed: int, epoch: int) -> np.ndarray:
     return order
 
 
+def tokens_served(rows: Rows, size: int, seed: int, batches: int) -> int:
+    """The tokens in the first so many of `shuffled_batches`."""
+    epochs, rest = divmod(batches * size, len(rows))
+    return epochs * rows.token_count + rows.only(epoch_order(rows, size, seed, epochs)[:rest]).token_count
+
+
 def shuffled_batches(rows: Rows, size: int, seed: int, first: int = 0) -> tf.data.Dataset:
     """Endless batches, shuffled anew each epoch. Batch n is the same whichever one comes `first`."""
 

@@ -16,12 +16,13 @@ from tqdm import tqdm
 from data.books import check_paths, reading_bar
 from data.download import download_books, starter_shelf, with_downloads_restored
 from gpt_keras_common.commands import command, load_tensorflow, notice, one_line
-from training.run.devices import worker_index
+from training.run.devices import check_private_network, worker_index
 from training.run.finetune_flags import build_parser
 from training.run.run_folder import RunFolder
 from training.run.run_settings import Settings
 
 if TYPE_CHECKING:
+    from training.run.history import Record
     from training.run.loop import Run
 
 _PROMPT = "Once upon a time"
@@ -43,8 +44,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     except ValueError as error:
         parser.error(str(error))
     if args.resume and folder.model.exists():
+        if folder.checkpoints.exists() and not worker_index():  # The run was killed as it finished.
+            with folder.locked():
+                folder.clear_checkpoints()
         notice(f"The run in {folder.path} has finished. To train on from it, give it as --model.")
         return
+    if worker_index() is not None and not args.allow_public_address:
+        check_private_network()
     if not worker_index() and not args.resume:
         folder.check_free(settings, args.overwrite)
     settings = replace(settings, data=_data_paths(settings.data, args.books, args.resume))
@@ -64,12 +70,22 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"Saved at step {run.step}. Continue with:\n  python -m training.finetune --resume --out {where}"
         )
         raise SystemExit(_INTERRUPTED)
-    if not worker_index():
-        before, *_, after = filter(None, (record.validation_perplexity for record in run.history))
-        print(
-            f"Validation perplexity went from {before:.2f} to {after:.2f}. Saved {folder.model}. Try it with:"
-        )
+    if run.best:
+        print(_outcome(run.history, run.best))
+        print(f"Saved the weights of step {run.best.step} as {folder.model}. Try them with:")
         print(f"  python -m decoding.generate --model {where} --top_p 0.9")
+
+
+def _outcome(history: list["Record"], best: "Record") -> str:
+    first, *_, last = (record for record in history if record.validation_perplexity)
+    start, lowest, end = (f"{record.validation_perplexity:.2f}" for record in (first, best, last))
+    if best is first:
+        return (
+            f"No step beat the validation perplexity of {start} at step {first.step}; it ended at {end}."
+            " Try more text, fewer --steps or a lower --lr."
+        )
+    afterwards = "" if best is last else f", and ended at {end}"
+    return f"Validation perplexity went from {start} to {lowest} at step {best.step}{afterwards}."
 
 
 def _settings(args: argparse.Namespace, stored: Settings | None) -> Settings:
@@ -111,8 +127,8 @@ def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> 
     from training.run.out_of_memory import trained_weights
 
     notice(
-        f"Training {trained_weights(run.model):,} weights on {run.rows.token_count:,} tokens into"
-        f" {run.folder.path}; validating on {run.validation_rows.token_count:,} tokens from {_held_out(run)}."
+        f"Training {trained_weights(run.model):,} weights into {run.folder.path}, and validating on"
+        f" {run.validation_rows.token_count:,} tokens from {_held_out(run)}.\n{_coverage(run)}"
     )
     with tqdm(desc="training", total=run.steps, initial=run.step, unit="step", dynamic_ncols=True) as bar:
         for record in run.train(should_stop):
@@ -129,6 +145,16 @@ def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> 
                 report += f"\n  {_story(run, sample_length)}"
             with bar.external_write_mode():
                 notice(report)
+
+
+def _coverage(run: "Run") -> str:
+    from data.batches import tokens_served
+
+    read = tokens_served(run.rows, run.settings.rows_per_step, run.settings.seed, run.steps)
+    total = run.rows.token_count
+    if read < total:
+        return f"The run reads {read:,} of the {total:,} training tokens; --epochs 1 reads them all."
+    return f"The run reads {read:,} tokens: {read / total:.1f} times the {total:,} training tokens."
 
 
 def _held_out(run: "Run") -> str:

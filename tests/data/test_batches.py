@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from data.batches import cut_rows, ordered_batches, shuffled_batches
+from data.batches import cut_rows, ordered_batches, shuffled_batches, tokens_served
 
 PARAGRAPHS = ["Hi.\n\n", "A paragraph that is a good deal longer than one row of eight tokens.\n\n", "Bye."]
 
@@ -76,3 +76,11 @@ def test_paragraphs_of_like_length_share_narrow_batches_and_each_comes_once_an_e
     assert cells < 0.5 * size * len(rows) * 128
     assert served(shuffled_batches(rows, size, 0, first=40).take(2))[0] == stream[40 * size : 42 * size]
     assert sorted(filter(None, served(ordered_batches(rows, size))[0])) == every_row
+
+
+@pytest.mark.parametrize("count", [1, 3, 20])
+def test_counts_the_tokens_that_a_run_will_read(make_corpus, count):
+    corpus = make_corpus("\n\n".join("The war. " * length for length in range(1, 12)))
+    rows = cut_rows(corpus, [(0, len(corpus.tokens))], 48, "paragraphs").grouped_by_length()
+    served = sum(mask.numpy().sum() for _, _, mask in shuffled_batches(rows, 3, seed=1).take(count))
+    assert tokens_served(rows, 3, 1, count) == served

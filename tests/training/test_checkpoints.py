@@ -55,6 +55,6 @@ def test_refuses_pickled_arrays(folder):
 
 
 def test_refuses_a_later_version(folder):
-    (folder.path / STEP / "checkpoint.json").write_text('{"version": 3}')
-    with pytest.raises(ValueError, match="version 3"):
+    (folder.path / STEP / "checkpoint.json").write_text('{"version": 4}')
+    with pytest.raises(ValueError, match="version 4"):
         resume(folder)

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -20,6 +21,7 @@ import gpt_keras
 from data.download import SAMPLE
 from training import perplexity
 from training.finetune import main
+from training.run.loop import Run
 from training.run.run_folder import RunFolder
 from training.run.step import Stepper
 
@@ -118,6 +120,41 @@ def test_a_run_learns_and_its_result_scores_as_it_said(unbroken, capsys):
     assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(scores[-1], rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("extra", "scores", "best", "message"),
+    [
+        ([], [90, 50, 60, 70, 80], 1, "from 90.00 to 50.00 at step 1, and ended at 80.00"),
+        (["--lora=2"], [90, 50, 60, 70, 80], 1, "from 90.00 to 50.00 at step 1, and ended at 80.00"),
+        ([], [40, 50, 60, 70, 40], 0, "No step beat the validation perplexity of 40.00 at step 0"),
+        (["--lora=2"], [40, 50, 60, 70, 80], 0, "No step beat the validation perplexity of 40.00 at step 0"),
+    ],
+)
+def test_the_result_is_the_step_that_validated_best_even_after_a_resume(
+    flags, tmp_path, monkeypatch, fails, capsys, extra, scores, best, message
+):
+    ids, logits, out = np.array([[5, 6, 7]]), {}, tmp_path / "run"
+
+    def validate(run, step):
+        logits[step] = run.model(ids)
+        return scores[step]
+
+    monkeypatch.setattr(Run, "_validate", validate)
+    monkeypatch.setattr("training.run.loop.draw_curves", lambda *_: None)
+    before_step(monkeypatch, 3, lambda _: signal.raise_signal(signal.SIGINT))
+    notices = fails(*flags, *extra, "--steps=4", "--validate_every=1", "--lr=0.01", "--out", out)
+    assert "The run reads 256 of the " in notices and checkpoints(out) == [best, 2, 3]
+    left_by_a_kill = shutil.copytree(out / "checkpoints", tmp_path / "checkpoints")
+    main(["--resume", "--out", str(out), "--sample_length=0"])
+    printed = capsys.readouterr().out
+    assert message in printed and f"the weights of step {best}" in printed
+    result = gpt_keras.load(out)(ids)
+    assert [step for step in logits if np.allclose(result, logits[step], atol=1e-4)] == [best]
+
+    left_by_a_kill.rename(out / "checkpoints")
+    main(["--resume", "--out", str(out)])
+    assert not (out / "checkpoints").exists() and RunFolder(out).model.exists()
+
+
 def test_ctrl_c_saves_and_a_full_disk_spoils_nothing(flags, unbroken, tmp_path, monkeypatch, fails):
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as patch:
@@ -148,7 +185,7 @@ def test_resumes_after_a_kill_in_the_middle_of_a_save(flags, unbroken, tmp_path,
     )
     argv = [*flags, "--lr", "0.01", "--out", str(tmp_path / "run")]
     assert spawn(PLAIN + setup, argv).wait() == -signal.SIGKILL
-    assert checkpoints(tmp_path / "run") == [2]
+    assert checkpoints(tmp_path / "run") == [0, 2]
     main([*argv, "--resume"])
     assert_same_run(tmp_path / "run", unbroken)
     assert not (tmp_path / "run" / "checkpoints").exists()
@@ -161,7 +198,7 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(flags, tmp_path, monk
 
     before_step(monkeypatch, 4, spoil)
     assert "not finite at step 4" in fails(*flags, "--out", tmp_path / "run")
-    [checkpoint] = (tmp_path / "run" / "checkpoints").iterdir()
+    checkpoint = tmp_path / "run/checkpoints/step-000000002"
     assert all(np.isfinite(weights).all() for weights in gpt_keras.load(checkpoint).get_weights())
 
 
@@ -286,7 +323,7 @@ def test_two_workers_equal_one_process_though_one_is_killed(one_device, tmp_path
         return [
             spawn(
                 PLAIN + setup,
-                [*argv, "--out", tmp_path / "run", *extra],
+                [*argv, "--out", tmp_path / "run", "--allow_public_address", *extra],
                 TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
                 no_proxy="127.0.0.1",
             )
@@ -302,9 +339,31 @@ def test_two_workers_equal_one_process_though_one_is_killed(one_device, tmp_path
     assert other.wait(timeout=600) == -signal.SIGKILL
     chief.kill()
     chief.wait()
-    assert checkpoints(tmp_path / "run") == [2]
+    assert checkpoints(tmp_path / "run") == [0, 2]
     assert [worker.wait(timeout=600) for worker in start_workers(["", ""], "--resume")] == [0, 0]
     assert_same_run(tmp_path / "run", expected, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("address", "flag", "refused"),
+    [
+        ("203.0.114.1", [], True),
+        ("2a00::1", [], True),
+        ("203.0.114.1", ["--allow_public_address"], False),
+        ("192.168.0.2", [], False),
+        ("fe80::1%eth0", [], False),
+    ],
+)
+def test_a_worker_with_a_public_address_needs_a_flag(monkeypatch, fails, flags, address, flag, refused):
+    interfaces = {
+        "eth0": [(psutil.AF_LINK, "00:11"), (socket.AF_INET6 if ":" in address else socket.AF_INET, address)]
+    }
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: interfaces)
+    monkeypatch.setenv(
+        "TF_CONFIG", '{"cluster": {"worker": ["localhost:1"]}, "task": {"type": "worker", "index": 0}}'
+    )
+    [line] = fails(*flags, *flag, "--data", "nowhere").splitlines()  # The path stops it before it listens.
+    assert (f"public address {address}" if refused else "nowhere") in line
 
 
 def test_a_malformed_cluster_gets_one_line(monkeypatch, fails, flags):

@@ -4,8 +4,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import gpt_keras
 from training.run.loop import Run
 from training.run.run_folder import RunFolder
 
@@ -34,6 +36,14 @@ def test_without_that_corpus_it_prepares_the_text_again_and_says_so(tmp_path, mo
     assert [record.step for record in run.train()] == [2, 3]
     assert [record.step for record in run.history if record.validation_perplexity] == [1, 3]
     assert run.history[1].loss == pytest.approx(5.637453) and folder.model.exists()
+
+
+def test_resumes_a_checkpoint_of_version_3_whose_start_is_its_best(tmp_path):
+    folder = RunFolder(shutil.copytree(FIXTURES / "checkpoint-v3", tmp_path / "run"))
+    start = gpt_keras.load(folder.checkpoints / "step-000000000")
+    run = Run(replace(folder.read_settings(), data=[FIXTURES / "corpus-v1"], lr=1e-6), folder, resume=True)
+    assert [record.step for record in run.train()] == [2, 3] and run.best.step == 0
+    np.testing.assert_equal(gpt_keras.load(folder.path).get_weights(), start.get_weights())
 
 
 def test_reads_the_settings_of_version_2():

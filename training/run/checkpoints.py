@@ -1,5 +1,6 @@
 """Everything that the next step depends on, saved whole or not at all."""
 
+import math
 import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ from training.run.checkpoint_files import (
 from training.run.history import Record
 from training.run.trainee import Trainee
 
-_VERSION = 2
+_VERSION = 3
 _KEPT = 2
 
 
@@ -33,6 +34,8 @@ class Checkpoint:
     history: list[Record]
 
     def restore_optimizer(self, variables: list[keras.Variable]) -> None:
+        if not self.history[-1].step:
+            return  # Before the first step, the optimizer has nothing to save.
         try:
             with (self.path / OPTIMIZER).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 for name, variable in zip(arrays.files, variables, strict=True):
@@ -48,14 +51,23 @@ def save_checkpoint(
     history: list[Record],
     corpus_checksum: int,
 ) -> None:
-    """Add a checkpoint to `folder`, and only then delete the older ones."""
+    """Add a checkpoint to `folder`, and only then delete the older ones, all but the best."""
     with atomic_folder(checkpoint_path(folder, history[-1].step)) as partial:
         trainee.save(partial)
-        np.savez(partial / OPTIMIZER, *optimizer)
+        if history[-1].step:
+            np.savez(partial / OPTIMIZER, *optimizer)
         records = list(map(asdict, history))
         write_manifest(partial / MANIFEST, _VERSION, corpus_checksum=corpus_checksum, history=records)
+    best = best_record(folder, history)
     for path in list_checkpoints(folder)[:-_KEPT]:
-        remove_checkpoint(path)
+        if step_of(path) != best.step:
+            remove_checkpoint(path)
+
+
+def best_record(folder: Path, history: list[Record]) -> Record:
+    """The step that validated best, among those in `folder` and the last one. The earlier wins a tie."""
+    steps = [*map(step_of, list_checkpoints(folder)), history[-1].step]
+    return min((history[step] for step in steps), key=lambda record: record.validation_perplexity or math.inf)
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
@@ -63,7 +75,7 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     if not paths:
         return None
     latest = paths[-1]
-    manifest = read_manifest(latest / MANIFEST, _VERSION, earlier=[1])
+    manifest = read_manifest(latest / MANIFEST, _VERSION, earlier=[1, 2])
     try:
         history = [Record(**record) for record in manifest["history"]]
         every_step = list(range(step_of(latest) + 1))

@@ -1,9 +1,13 @@
 """Where a run trains: one device, the local devices, or the workers that TF_CONFIG names."""
 
+import ipaddress
 import json
 import os
+import socket
 import warnings
 from typing import Any
+
+import psutil
 
 _TRAINING_JOBS = ("chief", "worker")
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
@@ -25,6 +29,17 @@ def worker_index() -> int | None:
         f"TF_CONFIG gives this process the task {job!r}, but only a chief and workers train, and they "
         "validate by themselves: do not start it"
     )
+
+
+def check_private_network() -> None:
+    """TensorFlow binds a worker's port on every interface, whichever address TF_CONFIG gives it."""
+    for interface in psutil.net_if_addrs().values():
+        for family, address, *_ in interface:
+            if family in (socket.AF_INET, socket.AF_INET6) and ipaddress.ip_address(address).is_global:
+                raise ValueError(
+                    f"this machine has the public address {address}, and anyone who reaches a worker's port "
+                    "there can run code as you; put a firewall before it, and give --allow_public_address"
+                )
 
 
 def choose_strategy() -> Any:

@@ -96,4 +96,9 @@ def build_parser(description: str | None) -> Parser:
     groups["validation"].add_argument(
         "--sample_length", type=int, default=40, help="tokens in a story sample; 0 for none (default: 40)"
     )
+    parser.add_argument(
+        "--allow_public_address",
+        action="store_true",
+        help="start a TF_CONFIG worker on a machine with a public address, whose port a firewall guards",
+    )
     return parser

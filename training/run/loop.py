@@ -1,6 +1,7 @@
 """The training loop: set a run up, or take it up again, and step it to the end."""
 
 import math
+import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,9 @@ from data.books import Progress, check_paths
 from data.corpus import Corpus, is_corpus
 from data.corpus_cache import find_corpus, open_corpus
 from data.recipe import RECIPE_VERSION
-from training.run.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
+from gpt_keras_common.files import atomic_write
+from training.run.checkpoint_files import checkpoint_path
+from training.run.checkpoints import Checkpoint, best_record, latest_checkpoint, save_checkpoint
 from training.run.devices import choose_strategy, replica_sum, worker_index
 from training.run.history import Record, draw_curves, write_metrics
 from training.run.out_of_memory import check_memory
@@ -77,6 +80,7 @@ class Run:
         self.history = checkpoint.history if checkpoint else []
         # Text that was prepared again may have fewer rows than the run has read.
         self.steps = max(settings.total_steps(len(self.rows)), self.step + 1)
+        self.best: Record | None = None  # The step whose weights are the result, once that is saved.
         self._check_workers_agree()
         if checkpoint:
             checkpoint.restore_optimizer(self._stepper.variables)
@@ -132,6 +136,8 @@ class Run:
                     self.folder.begin(self.settings)
             if not self.history:
                 self.history.append(Record(step=0, validation_perplexity=self._validate(0)))
+                if self._is_chief:
+                    self._save_checkpoint()  # The start is the result if no step beats it.
                 yield self.history[0]
             yield from self._train(should_stop)
 
@@ -168,12 +174,26 @@ class Run:
     def _save(self) -> None:
         finished = self.step == self.steps
         if not finished:
-            checksum = self.rows.corpus.checksum
-            save_checkpoint(
-                self.folder.checkpoints, self._trainee, self._stepper.variables, self.history, checksum
-            )
+            self._save_checkpoint()
         write_metrics(self.history, self.folder.metrics)
         draw_curves({"": self.history}, self.folder.curves)
         if finished:
+            self._save_result()
+
+    def _save_checkpoint(self) -> None:
+        checksum = self.rows.corpus.checksum
+        save_checkpoint(
+            self.folder.checkpoints, self._trainee, self._stepper.variables, self.history, checksum
+        )
+
+    def _save_result(self) -> None:
+        """The weights that validated best."""
+        self.best, result = best_record(self.folder.checkpoints, self.history), self.folder.model
+        if self.best.step == self.step:
             self._trainee.save(self.folder.path)
-            self.folder.clear_checkpoints()
+        else:
+            with atomic_write(result) as partial:
+                shutil.copyfile(
+                    checkpoint_path(self.folder.checkpoints, self.best.step) / result.name, partial
+                )
+        self.folder.clear_checkpoints()
