@@ -1,27 +1,21 @@
-"""Raw text is tokenized once, into the cache. A cache that is damaged, full or read-only only costs time."""
+"""Raw text is tokenized once, into the cache."""
 
 import hashlib
 import json
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from data.books import Progress, list_files
 from data.corpus import VERSION, Corpus, corpus_in_memory, is_corpus, read_corpus, write_corpus
 from data.recipe import RECIPE_VERSION, Recipe
-from gpt_keras_common.cache import cache_dir
-from gpt_keras_common.files import remove_partials
-from gpt_keras_common.folders import remove_folder
+from gpt_keras_common import cache
 
 if TYPE_CHECKING:
     from gpt_keras.tokenizers import Tokenizer
 
-_KEY_LENGTH = 16
 _NOTICES = "notices.json"
 _USUAL_RECIPE = Recipe()
 
@@ -45,26 +39,30 @@ def open_corpus(
         return read_corpus(Path(paths[0]).expanduser(), tokenizer)
 
     files = list_files(paths)
-    folder = cache_dir() / "corpora" / _key(files, tokenizer, recipe)
-    with suppress(OSError):
-        remove_partials(folder.parent, "[0-9a-f]" * _KEY_LENGTH)
-    if cached := _read_cached(folder, tokenizer):
-        return cached
-    try:
-        return _prepare(folder, files, tokenizer, recipe, progress)
-    except OSError as error:
-        # If the fault lies with the user's files and not with the cache, this raises it again.
-        corpus = corpus_in_memory(recipe.books(files, progress), tokenizer)
-        cause = error.strerror or error
-        warnings.warn(f"could not keep the corpus in {folder.parent} for next time: {cause}", stacklevel=1)
+
+    def write(folder: Path) -> None:
+        with held_notices() as notices:
+            write_corpus(recipe.books(files, progress), tokenizer, folder)
+        (folder / _NOTICES).write_text(json.dumps(notices), encoding="utf-8")
+
+    def read(folder: Path) -> Corpus:
+        corpus = read_corpus(folder, tokenizer)
+        _repeat(json.loads((folder / _NOTICES).read_bytes()))  # What was said when the files were read.
         return corpus
+
+    def in_memory() -> Corpus:
+        return corpus_in_memory(recipe.books(files, progress), tokenizer)
+
+    return cache.cached("corpora", _key(files, tokenizer, recipe), read, write, in_memory)
 
 
 def find_corpus(checksum: int, tokenizer: "Tokenizer") -> Corpus | None:
     """The cached corpus that has this checksum, whichever rules made it."""
-    for manifest in cache_dir().glob("corpora/[!.]*/corpus.json"):
+    for manifest in cache.cache_dir().glob("corpora/[!.]*/corpus.json"):
         with suppress(OSError, ValueError, KeyError):
             if json.loads(manifest.read_bytes())["checksum"] == checksum:
+                with suppress(OSError):
+                    cache.use("corpora", manifest.parent.name)
                 return read_corpus(manifest.parent, tokenizer)
     return None
 
@@ -74,35 +72,7 @@ def _key(files: list[Path], tokenizer: "Tokenizer", recipe: Recipe) -> str:
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     cleaning = [RECIPE_VERSION, recipe.unwrap, recipe.text_column]
     tokens = [tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_id]
-    return hashlib.sha256(json.dumps([VERSION, cleaning, tokens, stamps]).encode()).hexdigest()[:_KEY_LENGTH]
-
-
-def _read_cached(folder: Path, tokenizer: "Tokenizer") -> Corpus | None:
-    """None if it is absent or damaged. What was said about the files when they were read is said again."""
-    try:
-        notices = json.loads((folder / _NOTICES).read_bytes())
-        corpus = read_corpus(folder, tokenizer)
-    except (OSError, ValueError):
-        return None
-    _repeat(notices)
-    return corpus
-
-
-def _prepare(
-    folder: Path, files: list[Path], tokenizer: "Tokenizer", recipe: Recipe, progress: Progress
-) -> Corpus:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder.parent).close()  # A read-only cache fails here, before the slow work.
-    with FileLock(folder.with_suffix(".lock")):
-        if cached := _read_cached(folder, tokenizer):  # Another worker has just made it.
-            return cached
-        if folder.exists():
-            remove_folder(folder)
-        with held_notices() as notices:
-            write_corpus(recipe.books(files, progress), tokenizer, folder)
-        (folder / _NOTICES).write_text(json.dumps(notices), encoding="utf-8")
-    _repeat(notices)
-    return read_corpus(folder, tokenizer)
+    return hashlib.sha256(json.dumps([VERSION, cleaning, tokens, stamps]).encode()).hexdigest()[:16]
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         _flush(partial)
         partial.replace(path)
     finally:
-        _discard(partial)
+        discard(partial)
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         else:
             partial.rename(path)
     finally:
-        _discard(partial)
+        discard(partial)
 
 
 def check_new(path: str | os.PathLike[str], suffix: str = "") -> None:
@@ -79,14 +79,14 @@ def claim_partial(folder: Path, name: str) -> Path:
     """A free path in `folder` for this process's work toward `name`, once earlier attempts are cleared."""
     remove_partials(folder, glob.escape(name))
     partial = folder / f".partial-{os.getpid()}-{name}"
-    _discard(partial)  # A killed process may have had the same id.
+    discard(partial)  # A killed process may have had the same id.
     return partial
 
 
 def remove_partials(folder: Path, name: str = "*") -> None:
     """Delete what killed processes left in `folder`, on its way to a name that matches the glob `name`."""
     for path in abandoned_partials(folder, name):
-        _discard(path)
+        discard(path)
 
 
 def abandoned_partials(folder: Path, name: str) -> list[Path]:
@@ -128,10 +128,10 @@ def _flush(file: Path) -> None:
         os.fsync(stream.fileno())
 
 
-def _discard(partial: Path) -> None:
+def discard(path: Path) -> None:
     """Delete a file or a folder if it can be. If not, a later run will try again."""
     with suppress(OSError):
-        if partial.is_dir():
-            shutil.rmtree(partial)
+        if path.is_dir():
+            shutil.rmtree(path)
         else:
-            partial.unlink()
+            path.unlink()

@@ -8,23 +8,17 @@ import hashlib
 import importlib.util
 import os
 import platform
-import re
 import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from gpt_keras_common.cache import cache_dir
-from gpt_keras_common.files import atomic_write, is_running, lack_of_room
+from gpt_keras_common import cache
+from gpt_keras_common.files import atomic_write, lack_of_room
 
-_MAX_PROGRAMS = 32
 _ROOM = 2**28  # The free bytes needed to add programs. A steered program for gpt2 takes 8 MB.
-
-# XLA's names: our prefix, two hashes and the device. It writes under a longer name, then renames.
-_PROGRAM = re.compile(r"[0-9a-f]{12}__\d+__\d+__\w+\.pb")
-_UNFINISHED = re.compile(_PROGRAM.pattern + r".*?(-(?P<pid>\d+)-[0-9a-f]+)?\.tmp")
-_GRAPH = re.compile(r"[0-9a-f]{24}\.graph")
+_PROGRAM = "[0-9a-f]" * 12 + "__*__*__*.pb"  # XLA's names: our prefix, two hashes and the device.
 # A program is a protocol buffer of three fields, which open with these bytes: its key, graph and code.
 _FIELD_TAGS = (b"\x0a", b"\x12", b"\x1a")
 
@@ -35,8 +29,13 @@ def keep_programs() -> None:
     if "persistent_cache" in users_flags or '"' in str(folder):
         return
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _tidy(folder)
+        with suppress(OSError):  # A read-only cache can still be read, if nobody else can write to it.
+            cache.use("programs")  # XLA does not say which of them it reads.
+        if not folder.is_dir() or (os.name == "posix" and folder.stat().st_mode & 0o022):
+            return
+        for program in folder.glob(_PROGRAM):
+            if not _is_whole(program):
+                program.unlink(missing_ok=True)  # If this fails, XLA must not be shown the folder.
     except OSError:
         return  # Without the cache, a run only starts later.
     flags = [
@@ -82,30 +81,7 @@ def explain(error: Exception) -> str | None:
 
 
 def _folder() -> Path:
-    return cache_dir() / "programs"
-
-
-def _tidy(folder: Path) -> None:
-    """Delete programs that are damaged, unfinished or old. Files with other names are not ours."""
-    whole = []
-    for file in folder.iterdir():
-        if unfinished := _UNFINISHED.fullmatch(file.name):
-            if not (unfinished["pid"] and is_running(int(unfinished["pid"]))):
-                _delete_if_possible(file)
-        elif _PROGRAM.fullmatch(file.name):
-            if _is_whole(file):
-                whole.append(file)
-            else:
-                file.unlink(missing_ok=True)  # If this fails, XLA must not be shown the folder.
-    graphs = [file for file in folder.iterdir() if _GRAPH.fullmatch(file.name)]
-    for files in (whole, graphs):
-        for file in sorted(files, key=os.path.getmtime)[:-_MAX_PROGRAMS]:
-            _delete_if_possible(file)
-
-
-def _delete_if_possible(file: Path) -> None:
-    with suppress(OSError):
-        file.unlink()
+    return cache.cache_dir() / "programs"
 
 
 def _is_whole(program: Path) -> bool:

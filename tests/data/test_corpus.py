@@ -4,12 +4,17 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gpt_keras
 from data.books import Book
-from data.corpus import read_corpus, write_corpus
+from data.corpus import corpus_in_memory, read_corpus, write_corpus
 from data.corpus_cache import open_corpus
 from data.download import SAMPLE
+from data.vocabulary import train_vocabulary
+from gpt_keras.tokenizers import END_OF_TEXT, BPETokenizer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -28,6 +33,65 @@ def test_books_and_paragraphs_decode_to_their_text(make_corpus, tiny_model):
         tokenizer.start_id,
         *tokenizer.encode("Four"),
     ]
+
+
+BITS = [
+    "The end",
+    " of it",
+    ".",
+    '."',
+    ",",
+    "\n",
+    "\n\n",
+    " \n\n",
+    "\n\n\n",
+    "\n\n    ",
+    "12",
+    "月。",
+    "e\u0301",
+]
+# As in Qwen and Llama 3, punctuation and spaces take the line breaks after them.
+JOINS_BREAKS = r"[^\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+\n*|\s*\n+|\s+(?!\S)|\s+"
+
+
+@pytest.fixture(scope="module", params=["gpt2", "qwen", "llama 2", "ours", "gpt1"])
+def family(request):
+    """A small tokenizer that has learned whichever joins of BITS its family allows."""
+    texts, steps = [a + b + c for a in BITS for b in BITS for c in BITS], tokenizers.pre_tokenizers
+    if request.param == "ours":
+        return train_vocabulary([Book("a", texts)], 300)
+    made = {"gpt1": tokenizers.CharBPETokenizer, "llama 2": tokenizers.SentencePieceBPETokenizer}
+    bpe = made.get(request.param, tokenizers.ByteLevelBPETokenizer)()
+    if request.param == "qwen":
+        split = steps.Split(tokenizers.Regex(JOINS_BREAKS), "isolated")
+        bpe.pre_tokenizer = steps.Sequence([split, steps.ByteLevel(add_prefix_space=False, use_regex=False)])
+    if request.param == "llama 2":  # Its pieces join no line breaks, and no letters to punctuation.
+        bpe.pre_tokenizer = steps.Sequence(
+            [steps.Metaspace(), steps.Split("\n", "isolated"), steps.Punctuation()]
+        )
+        texts = [*BITS[:-2], "月", "。", "é"]
+    bpe.train_from_iterator(texts, 400, 1, show_progress=False, special_tokens=[END_OF_TEXT, "<unk>"])
+    if request.param == "llama 2":
+        bpe.model.byte_fallback = True
+    return BPETokenizer(bpe.to_str().encode())
+
+
+@given(bits=st.lists(st.lists(st.sampled_from(BITS), max_size=5).map("".join), min_size=1, max_size=12))
+def test_a_corpus_has_the_ids_of_the_whole_text(family, bits):
+    text = "The end" + "The end of it".join(bits)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("data.corpus._LONGEST_PIECE", 60)
+        corpus = corpus_in_memory([Book("a", [text])], family)
+    assert corpus.tokens[1:].tolist() == family.encode(text)
+    starts, ends = corpus.paragraphs.T.tolist()
+    assert [1, *ends] == [*starts, len(corpus.tokens)] and (corpus.paragraphs[:, 1] > starts).all()
+
+
+def test_a_paragraph_ends_with_the_token_that_holds_its_last_break(family):
+    paragraphs = ['The end."\n\n', "The end,\nThe end \n\n", "12"]
+    corpus = corpus_in_memory([Book("a", ["".join(paragraphs)])], family)
+    found = [family.decode(corpus.tokens[start:end]) for start, end in corpus.paragraphs]
+    assert found == [family.decode(family.encode(paragraph)) for paragraph in paragraphs]
 
 
 def test_raw_text_is_prepared_once_and_again_when_it_changes(tmp_path, tiny_model):
@@ -168,7 +232,7 @@ def test_a_cache_that_cannot_be_written_gives_the_same_corpus(marked, monkeypatc
     def fail(*_, **__):
         raise OSError(code, "cannot write")
 
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="could not keep the corpus"):
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="could not keep anything in"):
         patch.setattr(call, fail)
         corpus = marked()
     cached = marked()

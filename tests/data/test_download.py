@@ -1,3 +1,5 @@
+import os
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -60,14 +62,54 @@ def test_a_failed_download_leaves_nothing_in_the_cache(mirror, tmp_path, replies
     mirror.replies["/cache/epub/7/pg7.txt"] = list(replies)
     with pytest.raises(OSError, match=message):
         download_books([7])
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in tmp_path.glob("gutenberg/*") if path.suffix != ".lock"]
+
+
+def serve(mirror, *numbers, under=""):
+    for number in numbers:
+        mirror.replies[f"{under}/cache/epub/{number}/pg{number}.txt"] = [(200, {}, b"Book %d" % number)]
+
+
+def test_missing_books_are_all_named_and_the_others_stay_cached(mirror):
+    serve(mirror, 2, 4)
+    mirror.replies["/cache/epub/1/pg1.txt"] = [(500, {}, b"")] * 9
+    with pytest.raises(OSError, match="could not download books 1, 3: "):
+        download_books([1, 2, 3, 4])
+    mirror.requests.clear()
+    assert [path.read_bytes() for path in download_books([4, 2])] == [b"Book 4", b"Book 2"]
+    assert mirror.requests == []
+
+
+def test_the_next_mirror_gives_what_one_lacks_and_a_dead_one_is_asked_once(mirror, monkeypatch):
+    live, asked, get = os.environ["GUTENBERG_MIRROR"], [], download._download
+    monkeypatch.delenv("GUTENBERG_MIRROR")
+    monkeypatch.setattr(download, "_download", lambda *args: asked.append(args[1]) or get(*args))
+    serve(mirror, 1, under="/first")
+    serve(mirror, 2, under="/second")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        dead = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setattr(download, "_MIRRORS", (dead, f"{live}first", f"{live}second"))
+        assert [path.read_bytes() for path in download_books([1, 2])] == [b"Book 1", b"Book 2"]
+    assert asked == [dead, f"{live}first", f"{live}first", f"{live}second"]
+
+
+def test_using_a_book_leaves_its_time_alone_and_a_users_own_copy_is_not_replaced(mirror, tmp_path):
+    serve(mirror, 11)
+    [book] = download_books([11])
+    os.utime(book, (5, 5))
+    own = tmp_path / "mine/gutenberg/pg11.txt"
+    own.parent.mkdir(parents=True)
+    own.write_text("My own edition")
+    assert with_downloads_restored([str(own), str(book)]) == [str(own), str(book)]
+    assert book.stat().st_mtime == 5
 
 
 def test_the_starter_shelf_makes_do_with_what_it_can_get(mirror):
     with pytest.warns(UserWarning, match="model-written sample"):
         assert starter_shelf() == [SAMPLE]
-    mirror.replies[f"/cache/epub/{STARTER_SHELF[0]}/pg{STARTER_SHELF[0]}.txt"] = [(200, {}, b"One")]
-    with pytest.warns(UserWarning, match="the 1 downloaded"):
+    mirror.replies[f"/cache/epub/{STARTER_SHELF[1]}/pg{STARTER_SHELF[1]}.txt"] = [(200, {}, b"One")]
+    with pytest.warns(UserWarning, match="books 11, 55, 84, 120, 1342: .* the other 1"):
         assert [path.read_bytes() for path in starter_shelf()] == [b"One"]
 
 
@@ -88,5 +130,5 @@ def test_a_book_that_is_cut_or_lost_is_fetched_again(mirror, left):
 def test_a_cache_that_cannot_be_written_still_gives_the_book(mirror, tmp_path):
     (tmp_path / "gutenberg").write_text("not a folder")
     mirror.replies["/cache/epub/11/pg11.txt"] = [(200, {}, b"Alice")]
-    with pytest.warns(UserWarning, match="could not keep the books"):
+    with pytest.warns(UserWarning, match="could not keep anything in"):
         assert download_books([11])[0].read_bytes() == b"Alice"

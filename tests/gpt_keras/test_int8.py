@@ -89,7 +89,7 @@ def test_the_cache_gives_a_program_back_and_survives_damage(tiny_model, tmp_path
     monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path))
     with pytest.warns(UserWarning, match="converting the model to 8 bits"):
         first = logits()
-    (file,) = tmp_path.glob("litert/*")
+    (file,) = tmp_path.glob("litert/*.tflite")
     whole, conversions = file.read_bytes(), []
     monkeypatch.setattr(store, "convert", lambda _: conversions.append(1) or [whole])
     assert (logits() == first).all() and not conversions

@@ -1,10 +1,9 @@
 """The frozen model's mean hidden state for each of many texts, computed once and cached."""
 
+import functools
 import hashlib
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,8 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from gpt_keras import Transformer, identity
-from gpt_keras_common.cache import cache_dir
-from gpt_keras_common.files import atomic_write, remove_partials
+from gpt_keras_common.cache import cached
+from gpt_keras_common.files import atomic_write
 
 _BATCH_TOKENS = 1024
 _KEY_LENGTH = 32
@@ -22,14 +21,13 @@ _KEY_LENGTH = 32
 def mean_hidden(model: Transformer, texts: Sequence[Sequence[int]]) -> np.ndarray:
     """One row for each list of token ids, which is read after the start token."""
     key = hashlib.sha256(repr((identity.digest(model), texts)).encode()).hexdigest()[:_KEY_LENGTH]
-    path = cache_dir() / "hidden" / f"{key}.npy"
-    with suppress(OSError):
-        remove_partials(path.parent, "[0-9a-f]" * _KEY_LENGTH + ".npy")
-    features_ND = _read_cached(path, (len(texts), model.config.width))
-    if features_ND is None:
-        features_ND = _compute(model, texts)
-        _keep(features_ND, path)
-    return features_ND
+    compute = functools.cache(lambda: _compute(model, texts))
+
+    def write(path: Path) -> None:
+        with atomic_write(path) as partial:
+            np.save(partial, compute())
+
+    return cached("hidden", f"{key}.npy", np.load, write, instead=compute)
 
 
 def _compute(model: Transformer, texts: Sequence[Sequence[int]]) -> np.ndarray:
@@ -56,23 +54,3 @@ def _batches(texts: Sequence[Sequence[int]]) -> Iterator[list[int]]:
         batch_size = max(1, _BATCH_TOKENS // (length + 1))
         for first in range(0, len(rows), batch_size):
             yield rows[first : first + batch_size]
-
-
-def _read_cached(path: Path, shape: tuple[int, int]) -> np.ndarray | None:
-    """None if the file is absent or damaged."""
-    try:
-        features_ND = np.load(path)
-    except (OSError, ValueError, EOFError):
-        return None
-    return features_ND if features_ND.shape == shape else None
-
-
-def _keep(features_ND: np.ndarray, path: Path) -> None:
-    try:
-        with atomic_write(path) as partial:
-            np.save(partial, features_ND)
-    except OSError as error:
-        cause = error.strerror or error
-        warnings.warn(
-            f"could not keep the hidden states in {path.parent} for next time: {cause}", stacklevel=2
-        )
