@@ -282,7 +282,7 @@ def test_with_no_data_and_no_mirror_a_new_model_learns_and_steers(tmp_path, monk
     assert "Once upon a time" in notices
     assert f"python -m decoding.generate --model {out}" in printed
     before, after = column(out, "validation_perplexity")
-    assert after < before / 2
+    assert after < before / 2 and gpt_keras.load(out).config.context == 32
     code = (
         "import sys, decoding, gpt_keras; model = gpt_keras.load(sys.argv[1])\n"
         "tell = lambda steer: decoding.generate_text(model, 'The', length=60, seed=0, steer=steer)\n"

@@ -91,10 +91,11 @@ class Run:
         data, recipe, tokenizer = self.settings.data, self.settings.recipe, self.model.tokenizer
         had_other_rules = recipe.version != RECIPE_VERSION and not any(map(is_corpus, data))
         if checkpoint and had_other_rules:
-            stored = find_corpus(checkpoint.corpus_checksum, tokenizer)
-            return stored or open_corpus(data, tokenizer, progress, recipe)
+            if stored := find_corpus(checkpoint.corpus_checksum, tokenizer):
+                return stored
+            warnings.warn("this run's corpus is gone, so its text is prepared by today's rules", stacklevel=1)
         corpus = open_corpus(data, tokenizer, progress, recipe)
-        if checkpoint and checkpoint.corpus_checksum != corpus.checksum:
+        if checkpoint and checkpoint.corpus_checksum != corpus.checksum and not had_other_rules:
             raise ValueError(
                 f"the data has changed since {checkpoint.path} was saved; start a new run from it"
             )
@@ -102,11 +103,7 @@ class Run:
 
     def _restart_scores(self) -> None:
         """Perplexities on other tokens do not compare with those to come."""
-        warnings.warn(
-            "the corpus that this run began with is gone, so its text was prepared by today's rules. "
-            f"That gave other tokens, so validation starts afresh from step {self.step}",
-            stacklevel=1,
-        )
+        warnings.warn(f"the tokens differ, so validation starts afresh from step {self.step}", stacklevel=1)
         self.history = [replace(record, validation_perplexity=None) for record in self.history]
         self.history[-1] = replace(self.history[-1], validation_perplexity=self._validate(self.step))
 

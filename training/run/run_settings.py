@@ -15,10 +15,10 @@ LORA_RATES = {"adamw": 1e-3, "sgd": 3e-1}
 SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
 
 SIZES = {
-    "tiny": {"context": 128, "width": 64, "layers": 2, "heads": 2},
-    "small": {"context": 256, "width": 256, "layers": 4, "heads": 4},
-    "medium": {"context": 512, "width": 512, "layers": 8, "heads": 8},
-    "base": {"context": 1024, "width": 768, "layers": 12, "heads": 12},
+    "tiny": {"width": 64, "layers": 2, "heads": 2},
+    "small": {"width": 256, "layers": 4, "heads": 4},
+    "medium": {"width": 512, "layers": 8, "heads": 8},
+    "base": {"width": 768, "layers": 12, "heads": 12},
 }
 CHOICES = {
     "from_scratch": tuple(SIZES),
@@ -38,7 +38,7 @@ _RANGES = {
     "steps": Range(1, 10**9, whole=True),
     "default_steps": Range(1, whole=True),
     "batch_size": Range(1, 65_536, whole=True),
-    "context": Range(1, whole=True),
+    "context": Range(1, 131_072, whole=True),
     "accumulate": Range(1, 65_536, whole=True),
     "validate_every": Range(1, whole=True),
     "validation_tokens": Range(1, whole=True),

@@ -16,7 +16,7 @@ from gpt_keras.formats.lora_file import Base, LoraUpdate
 from gpt_keras.formats.pretrained import load_unmerged, named_base
 from gpt_keras_common.files import atomic_write
 from training.run.checkpoint_files import weights_name
-from training.run.run_settings import SIZES, Settings
+from training.run.run_settings import DEFAULT_CONTEXT, SIZES, Settings
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ def _new_model(settings: Settings, strategy: Any, progress: Progress) -> gpt_ker
         raise ValueError("from_scratch learns its vocabulary from raw text, not from a prepared corpus")
     tokenizer = train_vocabulary(_books_without_notices(settings, progress), settings.vocab_size)
     fields: dict[str, Any] = {"vocab_size": tokenizer.vocab_size, **SIZES[str(settings.from_scratch)]}
+    fields["context"] = settings.context or DEFAULT_CONTEXT  # Any further position would stay untrained.
     if settings.dropout is not None:
         fields["dropout"] = settings.dropout
     keras.utils.set_random_seed(settings.seed)
