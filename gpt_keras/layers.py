@@ -92,12 +92,8 @@ class Conv1D(keras.layers.Layer):
         """A starts as noise on the scale that peft uses, and B as zeros, so that the output is unchanged."""
         inputs = self.kernel.shape[1]
         noise_RI = random.uniform(-1, 1, (rank, inputs)) * inputs**-0.5
-        self._tracker.unlock()  # As in Keras's own LoRA: a built layer takes no more weights otherwise.
-        self.lora_a = self.add_weight(
-            (rank, inputs), lambda _, dtype: tf.cast(noise_RI, dtype), name="lora_a"
-        )
-        self.lora_b = self.add_weight((self.units, rank), "zeros", name="lora_b")
-        self._tracker.lock()
+        self.lora_a = lora.new_weight(self, "lora_a", noise_RI)
+        self.lora_b = lora.new_weight(self, "lora_b", np.zeros((self.units, rank)))
 
     def merged_kernel(self) -> tf.Tensor:
         return self.update.added_to(self.kernel) if self.update else self.kernel.value
@@ -147,6 +143,7 @@ class EmbeddingLayer(_Configured):
     def build(self, input_shape: Shape | None = None) -> None:
         self.tokens = self._table("tokens", self.config.vocab_size)
         self.positions = None if self.config.rotary_base else self._table("positions", self.config.context)
+        self.tokens_update = None  # Under LoRA, for the rows of added tokens.
 
     def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
         if positions is None:
@@ -156,6 +153,9 @@ class EmbeddingLayer(_Configured):
         if self.positions is not None:
             x_BTD += _rows(self.positions, positions)
         return tf.cast(x_BTD, self.compute_dtype)
+
+    def merged_tokens(self) -> Any:
+        return lora.with_last_rows_updated(self.tokens, self.tokens_update)
 
     def knows(self, ids: tf.Tensor) -> tf.Tensor:
         """Which of `ids` are in the vocabulary."""
@@ -169,8 +169,9 @@ class EmbeddingLayer(_Configured):
         if tf.executing_eagerly() and not tf.reduce_all(known_BT):
             unknown, last = int(ids_BT[~known_BT][0]), self.config.vocab_size - 1
             raise input_error(f"token ids must be from 0 to {last:,}, got {unknown:,}")
-        # XLA cannot raise, and would read the nearest row without a word. NaN at least shows in the loss.
-        return tf.where(tf.expand_dims(known_BT, -1), _rows(self.tokens, ids_BT), np.nan)
+        # A compiled program cannot raise, so an unknown id gives NaN, which shows in the loss.
+        ids_BT = tf.where(known_BT, ids_BT, 0)
+        return tf.where(tf.expand_dims(known_BT, -1), _rows(self.merged_tokens(), ids_BT), np.nan)
 
 
 def _rows(table: Any, numbers: tf.Tensor) -> tf.Tensor:

@@ -2,9 +2,12 @@
 
 A is [rank, in] and B is [out, rank]. Every projection of every block has such an update. Queries, keys and
 values come from one projection, so they share one A; so do the two halves of a gated MLP.
+
+Tokens that `with_tokens` added have no meaning yet, so their rows of the embedding and of the output matrix
+learn too, each through an update of its own size.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -44,5 +47,23 @@ def projections(model: "Transformer") -> list["Conv1D"]:
 
 
 def factors(model: "Transformer") -> list[keras.Variable]:
-    """Each projection's A and B. A model without LoRA has none."""
-    return [factor for layer in projections(model) for factor in layer.update or ()]
+    """All that LoRA adds: each projection's A and B, and then the updates of added tokens' rows."""
+    in_blocks = [factor for layer in projections(model) for factor in layer.update or ()]
+    for_tokens = (model.embedding.tokens_update, model.lm_head_update)
+    return in_blocks + [update for update in for_tokens if update is not None]
+
+
+def new_weight(layer: keras.Layer, name: str, values: Any, autocast: bool = True) -> keras.Variable:
+    """As in Keras's own LoRA: a built layer takes more weights only while it is unlocked."""
+    layer._tracker.unlock()
+    weight = layer.add_weight(
+        values.shape, lambda _, dtype: tf.cast(values, dtype), autocast=autocast, name=name
+    )
+    layer._tracker.lock()
+    return weight
+
+
+def with_last_rows_updated(table_VD: keras.Variable, update_ND: keras.Variable | None) -> Any:
+    if update_ND is None:
+        return table_VD
+    return table_VD + tf.pad(update_ND, [[table_VD.shape[0] - update_ND.shape[0], 0], [0, 0]])

@@ -1,6 +1,7 @@
 """The language model: one forward pass for training, decoding and steering."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from gpt_keras.strings.fitting import FitsText
 from gpt_keras.tokenizers import Tokenizer
 from gpt_keras_common.checks import LORA_RANKS
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @register
@@ -36,6 +37,7 @@ class Transformer(FitsText):
         self._carry(tokenizer)
         self._stddev = stddev
         self.lora_rank: int | None = None
+        self.added_rows = 0  # The last rows of the vocabulary, from the first token that `with_tokens` added.
         self.revision = 0  # Rises when it gains or loses variables, which outdates what was compiled for it.
         self.build()
         self.origin = identity.new_origin(self, tokenizer)
@@ -54,6 +56,7 @@ class Transformer(FitsText):
         if not config.tied_output:
             shape = (config.vocab_size, config.width)
             self.lm_head = self.add_weight(shape, initializer(self._stddev), autocast=False, name="lm_head")
+        self.lm_head_update = None  # Under LoRA, for the rows of added tokens.
         self.seeds = keras.random.SeedGenerator()
         self.embedding.build((None, None))
         for layer in self.layers[1:]:
@@ -96,12 +99,14 @@ class Transformer(FitsText):
         padding_mask: tf.Tensor | None = None,
         dropout_key: tf.Tensor | None = None,
         value_shifts: tf.Tensor | None = None,
+        run_block: Callable[..., Any] = operator.call,
     ) -> tuple[tf.Tensor, Memory]:
         """Run token ids [B, T] or embeddings [B, T, D] that follow `memory`.
 
         Returns float32 hidden states and the new positions' memory, without padding, for `memory.append`.
         Several memories each take an equal share of the rows: one pass over the weights then serves them all.
         `value_shifts`, a learned control, has an entry for each layer that broadcasts to attention's output.
+        `run_block(block, x, **inputs)` stands for calling the block, so that training can compile each apart.
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
@@ -118,7 +123,8 @@ class Transformer(FitsText):
         x_BTD = randomness.dropout(x_BTD, self.config.dropout, dropout_key, 0)
         keys, values = [], []
         for i, block in enumerate(self.blocks):
-            x_BTD, k, v = block(
+            x_BTD, k, v = run_block(
+                block,
                 x_BTD,
                 past=[by_layer[i] for by_layer in pasts] or None,
                 padding_mask=padding_mask,
@@ -159,17 +165,25 @@ class Transformer(FitsText):
         """[vocabulary, width]: a token's logit is the product of its row with the hidden state."""
         return self.embedding.tokens if self.config.tied_output else self.lm_head
 
+    @property
+    def output_update(self) -> keras.Variable | None:
+        """Under LoRA, what is added to the output matrix's rows for added tokens."""
+        return self.embedding.tokens_update if self.config.tied_output else self.lm_head_update
+
+    def merged_output_matrix(self) -> Any:
+        return lora.with_last_rows_updated(self.output_matrix, self.output_update)
+
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
         """In float32 under every policy: GPT-2's logits lie near -100, where bfloat16 steps by 0.5."""
-        return ops.project(hidden, self.output_matrix)
+        return ops.project(hidden, self.merged_output_matrix())
 
     def hidden_gradient(self, logit_gradient_BV: tf.Tensor) -> tf.Tensor:
         """Carry a gradient back through `logits`, to the hidden state [B, D] that they came from."""
-        return ops.blend(logit_gradient_BV, self.output_matrix)
+        return ops.blend(logit_gradient_BV, self.merged_output_matrix())
 
     def expected_embedding(self, probs_BV: tf.Tensor) -> tf.Tensor:
         """The mean input embedding [B, D] of a token drawn with these probabilities."""
-        return ops.blend(probs_BV, self.embedding.tokens)
+        return ops.blend(probs_BV, self.embedding.merged_tokens())
 
     def compute_output_spec(
         self, token_ids: Any, padding_mask: Any = None, training: bool = False, return_hidden: bool = False
@@ -193,20 +207,29 @@ class Transformer(FitsText):
         # New tokens first take any rows that pad the vocabulary.
         config = replace(self.config, vocab_size=max(self.config.vocab_size, tokenizer.vocab_size))
         grown = Transformer(config, tokenizer, stddev=0, dtype=self.dtype_policy)
+        new_tokens = range(self.tokenizer.vocab_size, tokenizer.vocab_size)
+        if self.added_rows:
+            grown.added_rows = self.added_rows + config.vocab_size - self.config.vocab_size
+        elif new_tokens:
+            grown.added_rows = config.vocab_size - new_tokens.start
         if self.lora_rank:
             grown.enable_lora(self.lora_rank)
-        new_tokens = range(self.tokenizer.vocab_size, tokenizer.vocab_size)
-        old_pieces = {token: self.tokenizer.encode(tokenizer.decode([token])) for token in new_tokens}
-        for old, new in zip(self.weights, grown.weights, strict=True):
-            if old is self.embedding.tokens or old is self.output_matrix:
-                new.assign(_with_rows(old.numpy(), config.vocab_size, old_pieces))
-            else:
-                new.assign(old.numpy())
+        for old_layer, new_layer in zip(self.layers[1:], grown.layers[1:], strict=True):
+            new_layer.set_weights(old_layer.get_weights())
+        if self.embedding.positions is not None:
+            grown.embedding.positions.assign(self.embedding.positions.numpy())
+        pieces = {token: self.tokenizer.encode(tokenizer.decode([token])) for token in new_tokens}
+        grown.embedding.tokens.assign(_with_rows(self.embedding.merged_tokens(), config.vocab_size, pieces))
+        if not config.tied_output:
+            grown.lm_head.assign(_with_rows(self.merged_output_matrix(), config.vocab_size, pieces))
         grown.origin = self.origin
         return grown
 
     def enable_lora(self, rank: int, seed: int = 0) -> None:
-        """Freeze every weight, and give each projection a low-rank update. Call it before `compile`."""
+        """Freeze every weight, and give each projection a low-rank update. Call it before `compile`.
+
+        The rows of tokens that `with_tokens` added learn too.
+        """
         LORA_RANKS.check("rank", rank)
         if self.lora_rank:
             raise ValueError(f"LoRA is enabled already, with rank {self.lora_rank}; call merge_lora first")
@@ -216,6 +239,13 @@ class Transformer(FitsText):
         random = np.random.default_rng(seed)
         for projection in lora.projections(self):
             projection.add_update(int(rank), random)
+        if self.added_rows:
+            zeros_ND = np.zeros((self.added_rows, self.config.width))
+            self.embedding.tokens_update = lora.new_weight(
+                self.embedding, "tokens_update", zeros_ND, autocast=False
+            )
+            if not self.config.tied_output:
+                self.lm_head_update = lora.new_weight(self, "lm_head_update", zeros_ND, autocast=False)
         self._set_lora_rank(int(rank))
 
     def merge_lora(self) -> None:
@@ -224,6 +254,13 @@ class Transformer(FitsText):
             return
         for projection in lora.projections(self):
             projection.merge_update()
+        if self.lm_head_update is not None:
+            self.lm_head.assign(self.merged_output_matrix())
+            self._untrack_variable(self.lm_head_update)
+        if self.embedding.tokens_update is not None:
+            self.embedding.tokens.assign(self.embedding.merged_tokens())
+            self.embedding._untrack_variable(self.embedding.tokens_update)
+        self.embedding.tokens_update = self.lm_head_update = None
         self.trainable = True
         self._set_lora_rank(None)
 
@@ -251,6 +288,7 @@ class Transformer(FitsText):
             "config": asdict(self.config),
             "origin": asdict(self.origin),
             "lora_rank": self.lora_rank,
+            "added_rows": self.added_rows,
             "tokenizer_key": registry.key_of(self._tokenizer),
             "name": self.name,
             "trainable": self.trainable,
@@ -264,9 +302,10 @@ class Transformer(FitsText):
         origin = Origin(**options.pop("origin"))
         trainable, lora_rank = options.pop("trainable"), options.pop("lora_rank", None)
         options.setdefault("tokenizer", registry.find(options.pop("tokenizer_key", None)))
+        added_rows = options.pop("added_rows", 0)
         shape = Config(**options.pop("config"))  # Fields that an older version lacks default to GPT's.
         model = cls(shape, **options)
-        model.origin = origin
+        model.origin, model.added_rows = origin, added_rows
         if lora_rank:
             model.enable_lora(lora_rank)
         if not trainable:
@@ -287,8 +326,9 @@ def _check_return_hidden(given: object) -> None:
         raise input_error(f"return_hidden is True for the last layer's states, or False; got {given!r}")
 
 
-def _with_rows(table_VD: np.ndarray, size: int, pieces_by_token: dict[int, list[int]]) -> np.ndarray:
+def _with_rows(table: Any, size: int, pieces_by_token: dict[int, list[int]]) -> np.ndarray:
     """A table of `size` rows, in which each new token has the mean of its pieces' rows."""
+    table_VD = table.numpy()
     grown_VD = np.pad(table_VD, ((0, size - len(table_VD)), (0, 0)))
     for token, pieces in pieces_by_token.items():
         grown_VD[token] = table_VD[pieces].mean(0)

@@ -76,7 +76,8 @@ def _read_keras_file(path: Path, dtype: str | None, dropout: float | None) -> Tr
     # Only these are taken from the file. Keras would instantiate whatever a stored dtype names.
     options = {key: stored[key] for key in ("format_version", "config", "origin")}
     options |= {"tokenizer": _tokenizer_in_keras_file(path), "trainable": True, "dtype": dtype, "stddev": 0}
-    model = Transformer.from_config(options | {"lora_rank": stored.get("lora_rank")})
+    options |= {"lora_rank": stored.get("lora_rank"), "added_rows": stored.get("added_rows", 0)}
+    model = Transformer.from_config(options)
     keras_file.load_weights(model, path)
     return model
 

@@ -82,7 +82,7 @@ def test_damaged_and_foreign_files_are_named(tiny_model_path, tiny_head_path, tm
 def test_a_newer_format_asks_for_an_upgrade(tiny_model_path, tmp_path):
     with zipfile.ZipFile(tiny_model_path) as old, zipfile.ZipFile(tmp_path / "x.keras", "w") as new:
         for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b'"format_version": 3', b'"format_version": 9'))
+            new.writestr(name, old.read(name).replace(b'"format_version": 4', b'"format_version": 9'))
     with pytest.raises(ValueError, match="version 9 .* upgrade"):
         gpt_keras.load(tmp_path / "x.keras")
 

@@ -62,20 +62,50 @@ def test_fit_changes_only_the_update_which_saves_and_merges(make_model, tmp_path
         model.enable_lora(4)
 
 
-@pytest.mark.parametrize("kind", ["untied llama", "llama with lora", "post-norm with dropout"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "untied llama",
+        "llama with added tokens and lora",
+        "post-norm with dropout",
+        "post-norm with added tokens and lora",
+    ],
+)
 def test_passes_a_block_and_a_chunk_at_a_time_give_a_tapes_gradients(make_model, monkeypatch, kind):
     monkeypatch.setattr("training.run.loss._CHUNK", 6)  # Three chunks, of which the last is not full.
     model = make_model(norm="post") if "post" in kind else make_model(tied_output=False, **LLAMA)
+    ids = IDS.copy()
     if "lora" in kind:
-        with_random_update(model)
+        model = with_random_update(model.with_tokens(["<hero>", "<villain>"]))
+        ids[0, 2:4] = model.tokenizer.encode("<hero><villain>")
     mask, key = np.float32(np.arange(8) < [[8], [3]]), tf.constant(7, tf.uint32)
     with tf.GradientTape() as tape:
-        logits = model.logits(model.forward(IDS[:, :-1], dropout_key=key)[0])
-        loss = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(IDS[:, 1:], logits) * mask)
+        logits = model.logits(model.forward(ids[:, :-1], dropout_key=key)[0])
+        loss = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], logits) * mask)
     expected = [loss, *tape.gradient(loss, model.trainable_variables)]
-    found = Passes(model).loss_and_gradients((IDS[:, :-1], IDS[:, 1:], mask), key, 1.0)
+    found = Passes(model).loss_and_gradients((ids[:, :-1], ids[:, 1:], mask), key, 1.0)
     for ours, theirs in zip(found, expected, strict=True):
         assert_allclose(ours, tf.convert_to_tensor(theirs), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_added_tokens_learn_under_lora_and_the_others_stay_frozen(make_model, tmp_path, tied):
+    base = make_model(layers=1, dropout=0.0, tied_output=tied)
+    model = base.with_tokens(["<hero>"]).with_tokens(["<villain>"])
+    model.enable_lora(2)
+    model.compile(keras.optimizers.AdamW(0.02))
+    texts = ["The war<hero>", "The day<villain>"]
+    model.fit(tf.data.Dataset.from_tensors(texts).repeat(80), verbose=0)
+    ids = model.tokenizer(texts)["token_ids"].numpy()
+    tuned = model(ids[:, :-1])
+    assert tf.nn.softmax(tuned[:, -1]).numpy()[[0, 1], ids[:, -1]].min() > 0.95
+
+    model.save(tmp_path / "x.keras")
+    merged = gpt_keras.load(tmp_path / "x.keras")
+    for other in (merged, keras.saving.load_model(tmp_path / "x.keras"), model.with_tokens(["<third>"])):
+        assert_allclose(other(ids[:, :-1])[..., : tuned.shape[-1]], tuned, atol=1e-3)
+    np.testing.assert_array_equal(merged.output_matrix.numpy()[:-2], base.output_matrix.numpy())
+    assert len(merged.weights) == len(base.weights)
 
 
 @pytest.fixture(scope="module", params=[{}, LLAMA], ids=["gpt2", "llama"])

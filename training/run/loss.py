@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -17,10 +16,9 @@ _CHUNK = 256  # Tokens. With far fewer, the time would go to reading the output 
 
 
 def summed(
-    output: keras.Variable, hidden_BTD: tf.Tensor, targets_BT: tf.Tensor, mask_BT: tf.Tensor
+    output_VD: tf.Tensor, hidden_BTD: tf.Tensor, targets_BT: tf.Tensor, mask_BT: tf.Tensor
 ) -> tf.Tensor:
     """The cross-entropy of the unmasked targets, in nats. `output` is the model's output matrix."""
-    output_VD = tf.convert_to_tensor(output)
 
     def add_chunk(loss: tf.Tensor, hidden_CD: tf.Tensor, targets_C: tf.Tensor, mask_C: tf.Tensor) -> Any:
         losses_C, _ = _cross_entropy(output_VD, hidden_CD, targets_C)
@@ -31,21 +29,25 @@ def summed(
 
 
 def with_gradients(
-    output: keras.Variable, hidden_BTD: tf.Tensor, targets_BT: tf.Tensor, weights_BT: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
-    """The weighted loss, its gradient for the hidden states, and in a list that for `output`, if any."""
-    output_VD = tf.convert_to_tensor(output)
-    tokens_V1 = tf.range(output.shape[0])[:, None]
+    output_VD: tf.Tensor,
+    hidden_BTD: tf.Tensor,
+    targets_BT: tf.Tensor,
+    weights_BT: tf.Tensor,
+    learning_rows: int,
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The weighted loss, and its gradients for the hidden states and the output's last `learning_rows`."""
+    tokens_V1 = tf.range(output_VD.shape[0])[:, None]
+    frozen_rows = output_VD.shape[0] - learning_rows
 
     def add_chunk(sums: Any, hidden_CD: tf.Tensor, targets_C: tf.Tensor, weights_C: tf.Tensor) -> Any:
         loss, for_output = sums
         losses_C, probs_VC = _cross_entropy(output_VD, hidden_CD, targets_C)
         logit_gradient_VC = tf.where(tf.equal(tokens_V1, targets_C), probs_VC - 1, probs_VC) * weights_C
         loss += tf.reduce_sum(losses_C * weights_C)
-        for_output = [sum_VD + logit_gradient_VC @ hidden_CD for sum_VD in for_output]
+        for_output += logit_gradient_VC[frozen_rows:] @ hidden_CD
         return (loss, for_output), tf.matmul(logit_gradient_VC, output_VD, transpose_a=True)
 
-    zeros = tf.zeros(()), [tf.zeros_like(output_VD)] if output.trainable else []
+    zeros = tf.zeros(()), tf.zeros([learning_rows, output_VD.shape[1]])
     (loss, for_output), gradient_BTD = _over_chunks(add_chunk, zeros, hidden_BTD, targets_BT, weights_BT)
     return loss, gradient_BTD, for_output
 

@@ -1,0 +1,106 @@
+"""Running the model's blocks for training, with one compiled program for them all.
+
+All blocks have the same shape, so one program serves each, given its weights. Compiling a whole model instead
+takes minutes, and a gigabyte or so that is never given back.
+
+On the way up, a block keeps only its input and its matrix products. On the way down it runs again under a
+gradient tape, with those products put back, so only the cheap arithmetic between them is done twice.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from gpt_keras import Block
+from gpt_keras.backends.active import using
+from gpt_keras.backends.xla import Backend
+
+Tensors = list[tf.Tensor]
+
+
+class CompiledBlocks:
+    """Each of its two methods is a `run_block` for `Transformer.forward`. `block` stands in for them all."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._compiled_outputs = compiled(self._outputs)
+        self._compiled_outputs_and_products = compiled(self._outputs_and_products)
+        self._compiled_gradients = compiled(self._gradients)
+
+    def run(self, block: Block, x_BTD: tf.Tensor, **inputs: Any) -> Any:
+        return self._compiled_outputs(x_BTD, _values(block), inputs)
+
+    def run_with_gradient(self, block: Block, x_BTD: tf.Tensor, **inputs: Any) -> Any:
+        """The gradient flows through the block's output, and not through the keys and values beside it."""
+
+        @tf.custom_gradient
+        def run(x_BTD: tf.Tensor, *weights: tf.Tensor) -> tuple[Any, Callable]:
+            fixed = tf.nest.map_structure(tf.stop_gradient, (x_BTD, weights))
+            outputs, products = self._compiled_outputs_and_products(*fixed, inputs)
+
+            def backward(upstream_BTD: tf.Tensor, *_: tf.Tensor) -> Any:
+                return self._compiled_gradients(x_BTD, weights, inputs, products, upstream_BTD)
+
+            return outputs, backward
+
+        return run(x_BTD, *_values(block))
+
+    def _outputs(self, x_BTD: tf.Tensor, weights: Tensors, inputs: dict[str, Any]) -> Any:
+        with keras.StatelessScope(list(zip(self._block.weights, weights, strict=True))):
+            return self._block(x_BTD, **inputs)
+
+    def _outputs_and_products(self, x_BTD: tf.Tensor, weights: Tensors, inputs: dict[str, Any]) -> Any:
+        recording = _Recording()
+        with using(recording):
+            return self._outputs(x_BTD, weights, inputs), recording.products
+
+    def _gradients(
+        self,
+        x_BTD: tf.Tensor,
+        weights: Tensors,
+        inputs: dict[str, Any],
+        products: Tensors,
+        upstream_BTD: tf.Tensor,
+    ) -> list[tf.Tensor | None]:
+        """For the block's input, and then for each weight: None if it is frozen."""
+        pairs = zip(weights, self._block.weights, strict=True)
+        with tf.GradientTape() as tape, using(_Replaying(products)):
+            tape.watch([x_BTD, *(weight for weight, variable in pairs if variable.trainable)])
+            output_BTD, _, _ = self._outputs(x_BTD, weights, inputs)
+        return tape.gradient(output_BTD, [x_BTD, *weights], upstream_BTD)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+def _values(block: Block) -> Tensors:
+    return [tf.convert_to_tensor(variable) for variable in block.weights]
+
+
+class _Recording(Backend):
+    """Notes each matrix product."""
+
+    def __init__(self) -> None:
+        self.products: Tensors = []
+
+    def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        self.products.append(super().project(x_RI, weight_OI))
+        return self.products[-1]
+
+
+class _Replaying(Backend):
+    """Each product has its recorded value and its usual gradient. XLA drops the multiplication, unused."""
+
+    def __init__(self, products: Tensors) -> None:
+        self._products = iter(products)
+
+    def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        return _in_place_of(super().project(x_RI, weight_OI), next(self._products))
+
+
+@tf.custom_gradient
+def _in_place_of(computed: tf.Tensor, recorded: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    return tf.identity(recorded), lambda upstream: (upstream, None)
