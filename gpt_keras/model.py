@@ -199,6 +199,10 @@ class Transformer(FitsText):
             raise ValueError("this model has no tokenizer; give one to Transformer(config, tokenizer)")
         return self._tokenizer
 
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer) -> None:
+        self._carry(tokenizer)
+
     def with_tokens(self, tokens: Sequence[str]) -> "Transformer":
         """A copy with a larger vocabulary. A new token starts at the mean embedding of its old pieces."""
         if isinstance(tokens, str) or not all(isinstance(token, str) and token.strip() for token in tokens):

@@ -6,11 +6,13 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import sentencepiece
 import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
@@ -19,8 +21,12 @@ from gpt_keras import chat
 
 END_OF_TEXT = "<|endoftext|>"
 SPACE_MARK = "\u2581"  # How SentencePiece writes a space.
-_CUT = "\ud800"  # Half of a surrogate pair, which no valid text holds.
+_BARRED_NAME = re.compile(r"<[|｜].*[|｜]>")  # A marker, even where the file does not flag it as special.
 _WORD_END = "</w>"
+_QWEN_WORD = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 # GPT-1 knows ASCII punctuation only, and would read all of these as unknown.
 PLAIN_PUNCTUATION = (
@@ -52,13 +58,18 @@ class Tokenizer(ABC):
     """
 
     file_name: str
-    serialized: bytes
     vocab_size: int
     start_id: int
     end_id: int | None
     chat_template: str | None = None
     opens_with_space: bool = False  # Llama 2's puts one before a text, so the first word is like any other.
     _other_end_ids: tuple[int, ...] = ()
+    _special_names: list[str]  # The markers among the vocabulary: tokens that stand for no text.
+
+    def __init__(self, serialized: bytes) -> None:
+        self.serialized = serialized
+        self.sampling: dict[str, Any] = {}  # What the checkpoint recommends, under our options' names.
+        self.stated_tokens: dict[str, str | None] = {}  # As it names them, such as {"pad_token": "<pad>"}.
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -90,7 +101,7 @@ class Tokenizer(ABC):
         gained_an_end_token = self.end_id is None and grown.end_id is not None
         if not gained_an_end_token:
             grown = grown.with_markers(self.start_id, self.end_id, self._other_end_ids)
-        return grown.with_chat_template(self.chat_template)
+        return grown.with_chat_template(self.chat_template).with_settings(self.sampling, self.stated_tokens)
 
     def with_markers(
         self, start_id: int, end_id: int | None, other_end_ids: Sequence[int] = ()
@@ -105,9 +116,29 @@ class Tokenizer(ABC):
         return marked
 
     def with_chat_template(self, template: str | None) -> "Tokenizer":
-        chatting = copy.copy(self)
+        """A copy that chats, for which the marker that closes a turn of the template ends a text too."""
+        turn_ends = map(self.id_of, chat.turn_ends(template, self._special_names) if template else ())
+        end_ids = [*self.end_ids, *(token for token in turn_ends if token is not None)]
+        chatting = self.with_markers(self.start_id, end_ids[0] if end_ids else None, end_ids)
         chatting.chat_template = template
         return chatting
+
+    def for_chat(self) -> "Tokenizer":
+        """This one if it has a chat template, or else a copy with a plain one, to tune a base model on."""
+        if self.chat_template is not None:
+            return self
+        if self.end_id is None:
+            raise ValueError(
+                f'this model has no end token to close an answer; add one: with_tokens(["{END_OF_TEXT}"])'
+            )
+        return self.with_chat_template(chat.PLAIN_TEMPLATE)
+
+    def with_settings(
+        self, sampling: Mapping[str, Any], stated_tokens: Mapping[str, str | None]
+    ) -> "Tokenizer":
+        changed = copy.copy(self)
+        changed.sampling, changed.stated_tokens = dict(sampling), dict(stated_tokens)
+        return changed
 
     @property
     def end_ids(self) -> tuple[int, ...]:
@@ -120,29 +151,65 @@ class Tokenizer(ABC):
             return self.encode(text)
         return self.encode("\n" + text)[len(self.encode("\n")) :]
 
-    def encode_chat(self, messages: chat.Messages) -> list[int]:
-        """The ids of a conversation, up to the assistant's next turn. The template gives any start token."""
+    def encode_with_start(self, text: str) -> list[int]:
+        """The ids of `text` after one start token, also where the text opens with that token's name."""
+        return [self.start_id, *self.encode(text.removeprefix(self.marker_name(self.start_id)))]
+
+    def without_outer_markers(self, text: str) -> str:
+        """A whole text without a typed start or end token, for a caller that adds both itself."""
+        text, end = text.removeprefix(self.marker_name(self.start_id)), self.marker_name(self.end_id)
+        return text.rstrip().removesuffix(end) if end and text.rstrip().endswith(end) else text
+
+    def marker_name(self, token: int | None) -> str:
+        """Empty for a token that is ordinary text, such as the full stop that GPT-1 starts with."""
+        return "" if token is None or self.is_ordinary(token) else self.name_of(token)
+
+    def encode_chat(self, messages: chat.Messages, /, **template_variables: Any) -> list[int]:
+        """The ids of a conversation, up to where the assistant writes. The template gives any start token.
+
+        A last message from the assistant is continued. As in transformers, the variables
+        `continue_final_message` and `add_generation_prompt` can say otherwise.
+        """
+        return self._encode_laid_out(self._layout().prompt(messages, template_variables))
+
+    def encode_conversation(
+        self, messages: chat.Messages, /, **template_variables: Any
+    ) -> tuple[list[int], list[bool]]:
+        """A whole conversation's ids, and which of them are the assistant's answers with their end marker."""
+        end_names = set(map(self.marker_name, self.end_ids)) - {""}
+        text, spans = self._layout().with_answers(messages, template_variables, end_names)
+        ids = self._encode_laid_out(text)
+
+        # A tokenizer may normalize its text, so places are counted in the bytes that the tokens spell.
+        def sizes(tokens: list[int]) -> list[int]:
+            return [len(self.spell(token, None)) for token in tokens]
+
+        stretches = [text[start:end] for start, end in pairwise([0, *np.ravel(spans)])]
+        stretch_sizes = [sum(sizes(self._encode_laid_out(part, n == 0))) for n, part in enumerate(stretches)]
+        token_bounds, is_answer = np.cumsum([0, *sizes(ids)]), np.zeros(len(ids), bool)
+        for start, end in np.cumsum(stretch_sizes).reshape(-1, 2):
+            is_answer |= (token_bounds[1:] > start) & (token_bounds[:-1] < end)
+        return ids, is_answer.tolist()
+
+    def _layout(self) -> chat.Layout:
         if self.chat_template is None:
             raise ValueError(
                 "this model has no chat template; use an instruction-tuned one, "
                 "such as HuggingFaceTB/SmolLM2-135M-Instruct"
             )
-        safe = [
-            {**turn, "content": self._with_markers_cut(turn["content"])} for turn in chat.checked(messages)
-        ]
-        end_name = "" if self.end_id is None else self.name_of(self.end_id)
-        first, *rest = chat.render(self.chat_template, safe, self.name_of(self.start_id), end_name).split(
-            _CUT
-        )
-        return self.encode(first) + [token for part in rest for token in self.encode_within(part)]
+        end_name = None if self.end_id is None else self.name_of(self.end_id)
+        named = {"bos_token": self.name_of(self.start_id), "eos_token": end_name} | self.stated_tokens
+        markers = {*self._special_names, *map(self.marker_name, (self.start_id, *self.end_ids))} - {""}
+        return chat.Layout(self.chat_template, {role: name for role, name in named.items() if name}, markers)
 
-    def _with_markers_cut(self, text: str) -> str:
-        """A marker's name in a message stays text, and cannot end the turn: it is encoded in two parts."""
-        for token in set(self.encode(text)):
-            name = self.name_of(token)
-            if name and not self.is_ordinary(token):
-                text = text.replace(name, name[0] + _CUT + name[1:])
-        return text
+    def _encode_laid_out(self, text: str, opens_text: bool = True) -> list[int]:
+        parts = enumerate(text.split(chat.CUT))
+        return [
+            token for n, part in parts for token in self._encode_with_markers(part, opens_text and n == 0)
+        ]
+
+    def _encode_with_markers(self, text: str, opens_text: bool) -> list[int]:
+        return self.encode(text) if opens_text else self.encode_within(text)
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.encode(text) for text in texts]
@@ -194,7 +261,7 @@ class BPETokenizer(Tokenizer):
     file_name = "tokenizer.json"
 
     def __init__(self, serialized: bytes) -> None:
-        self.serialized = serialized
+        super().__init__(serialized)
         self._bpe = tokenizers.Tokenizer.from_buffer(serialized)
         self._bpe.no_padding()
         self._bpe.no_truncation()
@@ -209,7 +276,13 @@ class BPETokenizer(Tokenizer):
             scheme = "first" if self.opens_with_space else "never"
             self._bpe.normalizer = None
             self._bpe.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-        self._added = {i: token.content for i, token in self._bpe.get_added_tokens_decoder().items()}
+        added = self._bpe.get_added_tokens_decoder()
+        self._added = {i: token.content for i, token in added.items()}
+        self._special_names = [
+            token.content
+            for token in added.values()
+            if token.special or _BARRED_NAME.fullmatch(token.content)
+        ]
         self.vocab_size = self._bpe.get_vocab_size()
         self.end_id = self.id_of(END_OF_TEXT)
         if self.end_id is None:
@@ -228,6 +301,20 @@ class BPETokenizer(Tokenizer):
         if byte_level.token_to_id(END_OF_TEXT) is not None:
             byte_level.add_special_tokens([END_OF_TEXT])
         return cls(byte_level.to_str().encode())
+
+    @classmethod
+    def from_qwen_merges(cls, vocab_file: str, merges_file: str) -> "BPETokenizer":
+        """Those two files do not say how a text is split into words, and Qwen does that in its own way."""
+        bpe = tokenizers.Tokenizer.from_buffer(cls.from_merges(vocab_file, merges_file, False).serialized)
+        steps = tokenizers.pre_tokenizers
+        bpe.normalizer = tokenizers.normalizers.NFC()
+        bpe.pre_tokenizer = steps.Sequence(
+            [
+                steps.Split(tokenizers.Regex(_QWEN_WORD), "isolated"),
+                steps.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+        return cls(bpe.to_str().encode())
 
     def encode(self, text: str) -> list[int]:
         return self._bpe.encode(self._plain(text), add_special_tokens=False).ids
@@ -264,6 +351,12 @@ class BPETokenizer(Tokenizer):
     def write(self, folder: str | Path) -> None:
         # Not the bytes that came, which may ask for padding, truncation or a start token.
         Path(folder, self.file_name).write_text(self._bpe.to_str(), encoding="utf-8")
+
+    def exported(self) -> bytes:
+        """A tokenizer.json that splits text as this does, and adds any start token that the original adds."""
+        original = json.loads(tokenizers.Tokenizer.from_buffer(self.serialized).to_str())
+        ours = self.layout() | {"post_processor": original["post_processor"]}
+        return self.serialized if ours == original else json.dumps(ours).encode()
 
     def layout(self) -> dict[str, Any]:
         """The contents of the tokenizer.json that `write` writes."""
@@ -315,11 +408,17 @@ class SentencePieceTokenizer(Tokenizer):
     file_name = "tokenizer.model"
 
     def __init__(self, serialized: bytes) -> None:
-        self.serialized = serialized
+        super().__init__(serialized)
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=serialized)
         self.vocab_size = self._pieces.vocab_size()
         self.start_id = self.end_id = self._pieces.eos_id()
-        self.opens_with_space = ModelProto.FromString(serialized).normalizer_spec.add_dummy_prefix
+        proto = ModelProto.FromString(serialized)
+        self.opens_with_space = proto.normalizer_spec.add_dummy_prefix
+        self._special_names = [
+            piece.piece
+            for piece in proto.pieces
+            if piece.type in (piece.CONTROL, piece.UNKNOWN) or _BARRED_NAME.fullmatch(piece.piece)
+        ]
         # SentencePiece writes a space as this mark, so a real one has to go as bytes.
         self._space_mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in SPACE_MARK.encode()]
 
@@ -341,7 +440,15 @@ class SentencePieceTokenizer(Tokenizer):
         return self._pieces.id_to_piece(token) if token < self.vocab_size else ""
 
     def is_ordinary(self, token: int) -> bool:
-        return not self._pieces.is_control(token)
+        return not (self._pieces.is_control(token) or _BARRED_NAME.fullmatch(self.name_of(token)))
+
+    def _encode_with_markers(self, text: str, opens_text: bool) -> list[int]:
+        """SentencePiece itself reads a marker's name as text."""
+        first, *rest = re.split(f"({chat.any_of(self._special_names).pattern})", text)
+        ids = super()._encode_with_markers(first, opens_text)
+        for marker, following in zip(rest[::2], rest[1::2], strict=True):
+            ids += [self._pieces.piece_to_id(marker), *self.encode_within(following)]
+        return ids
 
     def _grown(self, tokens: Sequence[str]) -> "SentencePieceTokenizer":
         proto = ModelProto.FromString(self.serialized)

@@ -39,13 +39,11 @@ def _spelled_out(config: Config) -> Config:
     )
 
 
-def write_config(config: Config, folder: Path, start_id: int, end_ids: tuple[int, ...]) -> None:
+def write_config(config: Config, folder: Path, token_ids: dict[str, Any]) -> None:
     family = family_of(config)
     stored = family.write_config(config)
     stored |= {"model_type": family.model_type, "architectures": [family.architecture]}
-    one_or_all = list(end_ids) if len(end_ids) > 1 else next(iter(end_ids), None)
-    stored |= {"bos_token_id": start_id, "eos_token_id": one_or_all}
-    write_json(folder / "config.json", stored)
+    write_json(folder / "config.json", stored | token_ids)
 
 
 def read_json(file: Path) -> dict[str, Any]:

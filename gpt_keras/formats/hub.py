@@ -1,8 +1,9 @@
 """Fetching a checkpoint from the Hugging Face Hub, once."""
 
+import functools
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpt_keras.formats import hf_tokenizer, keras_file
@@ -19,32 +20,50 @@ _WEIGHT_CHOICES = (
 )
 
 
-def download(name: str, weights: bool) -> Path:
-    """The folder in the hub's cache. The hub is not asked if an earlier download left all that is needed."""
+def download(name: str, weights: bool, revision: str | None = None) -> Path:
+    """The folder in the hub's cache, named for its commit. The hub is asked only for what it lacks."""
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
-    if isinstance(cached, str):
-        folder = Path(cached).parent
-        if hf_tokenizer.has_tokenizer(folder) and (not weights or weight_files(folder)):
-            return folder
-
-    # The configuration first, so that a model of another family is refused before its weights come.
-    with _explaining(name):
-        folder = Path(huggingface_hub.hf_hub_download(name, "config.json")).parent
+    folder = cached_folder(name, revision)
+    if folder is None:
+        with _explaining(name):
+            folder = Path(huggingface_hub.hf_hub_download(name, "config.json", revision=revision)).parent
     with keras_file.reading(name):
-        read_config(folder)
+        read_config(folder)  # A model of another family is refused before its weights come.
 
     def fetch(patterns: list[str]) -> None:
         with _explaining(name):
-            # The folder is named for its commit: the rest must be what this configuration describes.
             huggingface_hub.snapshot_download(name, revision=folder.name, allow_patterns=patterns)
 
-    fetch(list(hf_tokenizer.FILES))
+    # The cache answers with a file, with "known to be absent", or with None.
+    cached = functools.partial(huggingface_hub.try_to_load_from_cache, name, revision=folder.name)
+    if any(cached(file) is None for file in hf_tokenizer.FILES):
+        fetch(list(hf_tokenizer.FILES))
+        _record_absent_files(name, folder)
     for patterns in _WEIGHT_CHOICES:
         if weights and not weight_files(folder):
             fetch(patterns)
     return folder
+
+
+def cached_folder(name: str, revision: str | None = None) -> Path | None:
+    import huggingface_hub
+
+    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _record_absent_files(name: str, folder: Path) -> None:
+    """In the cache's own way. That tells a file which the checkpoint lacks from one that was not fetched."""
+    import huggingface_hub
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    absent = folder.parent.parent / ".no_exist" / folder.name
+    with suppress(CachedRepoTreeNotFoundError, OSError):  # Offline, or in a cache that is read-only.
+        listed = {file.path for file in huggingface_hub.get_cached_repo_tree(name, revision=folder.name)}
+        absent.mkdir(parents=True, exist_ok=True)
+        for file in set(hf_tokenizer.FILES) - listed:
+            (absent / file).touch()
 
 
 @contextmanager

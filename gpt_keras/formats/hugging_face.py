@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from gpt_keras.config import Config
 from gpt_keras.formats.families.family import Family
 from gpt_keras.formats.hf_config import family_of, read_config, write_config
-from gpt_keras.formats.hf_tokenizer import read_tokenizer, write_tokenizer
+from gpt_keras.formats.hf_tokenizer import read_tokenizer, token_ids, write_tokenizer
 from gpt_keras.formats.hf_weights import StoredWeight, stored_weights
 from gpt_keras.formats.keras_file import Origin
 from gpt_keras.formats.weight_map import OUTPUT, Place, places
@@ -54,7 +54,7 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
 def write_checkpoint(model: Transformer, folder: Path) -> None:
     """What `read_checkpoint` and transformers read."""
     tokenizer, family = model.tokenizer, family_of(model.config)
-    write_config(model.config, folder, tokenizer.start_id, tokenizer.end_ids)
+    write_config(model.config, folder, token_ids(tokenizer))
     write_tokenizer(tokenizer, folder, model.config.context)
     weights = {}
     for place in places(model, family):

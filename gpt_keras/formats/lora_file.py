@@ -8,6 +8,7 @@ from typing import Any
 from gpt_keras import identity, lora
 from gpt_keras.adapters import Adapter
 from gpt_keras.formats import keras_file
+from gpt_keras.formats.tokenizer_files import asset_reader, store_template, with_stored_template
 from gpt_keras.layers import register
 from gpt_keras.model import Transformer
 
@@ -35,6 +36,11 @@ class LoraUpdate(Adapter):
         super().__init__(asdict(model.origin), made_on=base.digest)
         self.base, self.rank = base.name, model.lora_rank
         self.factors = lora.factors(model)
+        self.chat_template = model.tokenizer.chat_template
+
+    def save_assets(self, folder: str) -> None:
+        """The update may have taught the model a template that its base lacks."""
+        store_template(self.chat_template, folder)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "base": self.base, "rank": self.rank}
@@ -70,3 +76,4 @@ def apply(path: Path, model: Transformer, base: Base) -> None:
     if not model.lora_rank:  # A base that was saved with an update of its own has that one replaced.
         model.enable_lora(keras_file.read_config(path, LoraUpdate.__name__)["rank"])
     keras_file.load_weights(LoraUpdate(model, base), path)
+    model.tokenizer = with_stored_template(model.tokenizer, asset_reader(path))

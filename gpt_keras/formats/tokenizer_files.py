@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from gpt_keras.formats import keras_file
 from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer, Tokenizer
 
 # Gives the bytes of a named file, or None if there is no such file.
@@ -11,6 +12,7 @@ Reader = Callable[[str], bytes | None]
 
 CHAT_TEMPLATE = "chat_template.jinja"
 _MARKERS = "markers.json"
+_SETTINGS = "tokenizer_settings.json"
 
 
 def folder_reader(folder: str | Path) -> Reader:
@@ -21,8 +23,12 @@ def folder_reader(folder: str | Path) -> Reader:
     return read
 
 
+def asset_reader(archive: Path) -> Reader:
+    return lambda name: keras_file.read_member(archive, f"assets/{name}")
+
+
 def find_tokenizer(read: Reader) -> Tokenizer | None:
-    """The tokenizer in a tokenizer.json or a tokenizer.model, with any stored markers and chat template."""
+    """From a tokenizer.json or a tokenizer.model, with any stored markers, template and settings."""
     bpe_file, pieces_file = read(BPETokenizer.file_name), read(SentencePieceTokenizer.file_name)
     tokenizer: Tokenizer | None = None
     if bpe_file is not None:
@@ -34,9 +40,19 @@ def find_tokenizer(read: Reader) -> Tokenizer | None:
             tokenizer = SentencePieceTokenizer(pieces_file)
     if tokenizer and (markers := read(_MARKERS)):
         tokenizer = tokenizer.with_markers(**json.loads(markers))
-    if tokenizer and (template := read(CHAT_TEMPLATE)):
-        tokenizer = tokenizer.with_chat_template(template.decode())
-    return tokenizer
+    if tokenizer and (settings := read(_SETTINGS)):
+        tokenizer = tokenizer.with_settings(**json.loads(settings))
+    return tokenizer and with_stored_template(tokenizer, read)
+
+
+def with_stored_template(tokenizer: Tokenizer, read: Reader) -> Tokenizer:
+    template = read(CHAT_TEMPLATE)
+    return tokenizer.with_chat_template(template.decode()) if template else tokenizer
+
+
+def store_template(template: str | None, folder: str | Path) -> None:
+    if template is not None:
+        Path(folder, CHAT_TEMPLATE).write_bytes(template.encode())
 
 
 def store_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
@@ -48,5 +64,6 @@ def store_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
         "other_end_ids": tokenizer.end_ids[1:],
     }
     Path(folder, _MARKERS).write_text(json.dumps(markers))
-    if tokenizer.chat_template is not None:
-        Path(folder, CHAT_TEMPLATE).write_bytes(tokenizer.chat_template.encode())
+    settings = {"sampling": tokenizer.sampling, "stated_tokens": tokenizer.stated_tokens}
+    Path(folder, _SETTINGS).write_text(json.dumps(settings))
+    store_template(tokenizer.chat_template, folder)

@@ -33,6 +33,7 @@ class Examples:
             return cls(model, data) if _has_no_targets(data.element_spec, ids_too) else None
         if (texts := _as_texts(data)) is not None:
             start = model.tokenizer.start_id
+            texts = [text.removeprefix(model.tokenizer.marker_name(start)) for text in texts]
             rows = _ragged([[start, *ids] for ids in model.tokenizer.encode_batch(texts)])
         elif isinstance(data, Mapping) or (ids_too and (is_pair(data) or _is_ids(data))):
             rows = without_padding(*ids_and_mask(data))

@@ -1,5 +1,6 @@
 """From strings to a model's input, as a function for `dataset.map` and as a Keras layer."""
 
+import re
 from numbers import Integral
 from typing import Any
 
@@ -80,9 +81,14 @@ def tokenize(tokenizer: Tokenizer, texts: Any, max_length: int | None, add_end: 
 
 
 def encode_rows(tokenizer: Tokenizer, texts: tf.Tensor, add_end: bool = False) -> tf.RaggedTensor:
-    """Each text's ids, after the start token."""
+    """Each text's ids, after the start token. A text that has typed a marker which is added gets only one."""
     _check_strings(texts.dtype.name, texts.shape if texts.shape.rank is not None else ())
-    ids = graph_tokenizer(tokenizer).encode(tf.reshape(texts, [-1]))
+    texts = tf.reshape(texts, [-1])
+    if start := tokenizer.marker_name(tokenizer.start_id):
+        texts = tf.strings.regex_replace(texts, rf"\A{re.escape(start)}", "", replace_global=False)
+    if add_end and (end := tokenizer.marker_name(tokenizer.end_id)):
+        texts = tf.strings.regex_replace(texts, rf"{re.escape(end)}\s*\z", "", replace_global=False)
+    ids = graph_tokenizer(tokenizer).encode(texts)
     column = [ids.nrows(), 1]
     ends = [tf.fill(column, tokenizer.end_id)] if add_end else []
     return tf.concat([tf.fill(column, tokenizer.start_id), ids, *ends], 1)

@@ -16,7 +16,8 @@ def key_of(tokenizer: Tokenizer | None) -> str | None:
     """The same for equal tokenizers, in any process."""
     if tokenizer is None:
         return None
-    described = repr((tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_ids, tokenizer.chat_template))
+    settings = (tokenizer.chat_template, tokenizer.sampling, tokenizer.stated_tokens)
+    described = repr((tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_ids, settings))
     key = hashlib.sha256(described.encode()).hexdigest()[:16]
     _alive[key] = tokenizer
     return key

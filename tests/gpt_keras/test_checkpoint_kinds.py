@@ -157,6 +157,48 @@ def test_a_pad_token_that_the_model_lacks_is_read_as_text(save, words, tiny_toke
     assert_allclose(model(IDS), expected, atol=1e-4)
     for copy in (model, *round_trips(model, tmp_path)):
         assert copy.tokenizer.encode("The [PAD] potato") == tiny_tokenizer.encode("The [PAD] potato")
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
+    assert len(theirs) == size and theirs.encode("The [PAD] potato") == model.tokenizer.encode(
+        "The [PAD] potato"
+    )
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"do_sample": True, "temperature": 0.7, "top_k": 20}, {"temperature": 0.7, "top_k": 20}),
+        ({"do_sample": True, "top_k": 0, "top_p": 0.8, "min_p": None}, {"top_p": 0.8}),
+        (
+            {"do_sample": False, "top_p": 0.8, "no_repeat_ngram_size": 3},
+            {"greedy": True, "no_repeat_ngram": 3},
+        ),
+    ],
+)
+def test_sampling_settings_and_the_pad_token_survive_saving_and_export(
+    save, words, tmp_path, stated, expected
+):
+    words.add_special_tokens({"pad_token": "[PAD]"})
+    save()
+    (tmp_path / "generation_config.json").write_text(json.dumps(stated))
+    model = gpt_keras.load(tmp_path).with_tokens(["<hero>"])
+    for copy in (model, *round_trips(model, tmp_path)):
+        assert copy.tokenizer.sampling == expected
+    theirs = transformers.GenerationConfig.from_pretrained(tmp_path / "hf")
+    assert (theirs.do_sample, theirs.pad_token_id) == (stated["do_sample"], words.pad_token_id)
+    assert all(getattr(theirs, name) == expected.get(name) for name in ("temperature", "top_k", "top_p"))
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "hf").pad_token == "[PAD]"
+
+
+def test_qwen_with_only_vocab_and_merges_splits_as_qwen_does(tmp_path):
+    text, bpe = "IT'S 2024...\n\n(Zoe\u0308 said)<|im_end|>", tokenizers.ByteLevelBPETokenizer()
+    bpe.train_from_iterator([text[:-10]] * 2, 300, show_progress=False, special_tokens=[END_OF_TEXT])
+    bpe.save_model(str(tmp_path))
+    added = {bpe.get_vocab_size(): {"content": "<|im_end|>", "special": True}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    transformers.Qwen2Config().save_pretrained(tmp_path)
+    assert load_tokenizer(tmp_path).encode(text) == transformers.AutoTokenizer.from_pretrained(
+        tmp_path
+    ).encode(text)
 
 
 def test_a_saved_models_tokenizer_neither_pads_nor_cuts_nor_opens(save, words, tiny_tokenizer, tmp_path):
@@ -168,6 +210,8 @@ def test_a_saved_models_tokenizer_neither_pads_nor_cuts_nor_opens(save, words, t
         f"{END_OF_TEXT} $A", special_tokens=[(END_OF_TEXT, 0)]
     )
     theirs.save(str(tmp_path / "tokenizer.json"))
+    exported = tokenizers.Tokenizer.from_buffer(load_tokenizer(tmp_path).exported())
+    assert exported.padding is None and exported.truncation is None
     load_tokenizer(tmp_path).write(tmp_path)
     written, text = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")), "The army went to war."
     assert written.encode(text).ids == tiny_tokenizer.encode(text)

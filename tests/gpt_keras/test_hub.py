@@ -6,6 +6,7 @@ import json
 import threading
 from urllib.parse import urlsplit
 
+import huggingface_hub
 import numpy as np
 import pytest
 
@@ -13,7 +14,10 @@ import gpt_keras
 from data.books import Book
 from data.download import SAMPLE
 from data.vocabulary import train_vocabulary
+from gpt_keras import lora
 from gpt_keras.formats.hugging_face import write_checkpoint
+from gpt_keras.formats.lora_file import Base, LoraUpdate
+from gpt_keras.formats.peft import write_adapter
 
 COMMIT = "1" * 40
 FAILURES = {
@@ -113,3 +117,34 @@ def test_an_exported_sentencepiece_model_loads_by_name_and_the_hub_is_asked_once
     hub.asked.clear()
     gpt_keras.load("owner/story")
     assert not hub.asked
+
+
+def test_a_download_that_was_cut_off_is_completed(hub, make_model):
+    model = make_model(layers=1)
+    model.tokenizer = model.tokenizer.for_chat()
+    write_checkpoint(model, hub.folder)
+    for file in ("config.json", "tokenizer.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download("owner/story", file)
+    assert gpt_keras.load("owner/story").tokenizer.chat_template == model.tokenizer.chat_template
+
+
+@pytest.mark.parametrize("name", ["runs/book", "mine/storry", "story.safetensors", "./story", "Story.KERAS"])
+def test_a_mistyped_path_is_not_sent_to_the_hub(hub, tmp_path, name):
+    (tmp_path / "mine/story").mkdir(parents=True)
+    with pytest.raises(ValueError, match="there is no such file or folder"):
+        gpt_keras.load(name)
+    assert not hub.asked
+
+
+def test_an_adapter_names_the_revision_of_its_base_and_loads_with_it(hub, make_model, tmp_path):
+    write_checkpoint(make_model(layers=1), hub.folder)
+    model, ids = gpt_keras.load("owner/story"), np.array([[5, 300]])
+    model.enable_lora(1)
+    for factor in lora.factors(model):
+        factor.assign(factor + 0.02)
+    LoraUpdate(model, Base.of(model, "owner/story")).save("lora.keras")
+    (tmp_path / "adapter").mkdir()
+    write_adapter("lora.keras", tmp_path / "adapter")
+    config = json.loads((tmp_path / "adapter/adapter_config.json").read_text())
+    assert (config["base_model_name_or_path"], config["revision"]) == ("owner/story", COMMIT)
+    np.testing.assert_allclose(gpt_keras.load("adapter")(ids), model(ids), atol=1e-4)

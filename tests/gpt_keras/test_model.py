@@ -217,3 +217,11 @@ def test_return_hidden_takes_no_layer_number(tiny_model):
     for ids in (IDS, keras.Input((None,), dtype="int32")):
         with pytest.raises(ValueError, match="return_hidden is True for the last layer's .* got 1"):
             tiny_model(ids, return_hidden=1)
+
+
+@pytest.mark.parametrize("load", [gpt_keras.load, keras.saving.load_model])
+def test_format_version_4_opens_with_its_added_token_and_its_sampling(load):
+    model = load(FIXTURES / "model-v4.keras")
+    ids = model.tokenizer.encode("The<hero>")
+    assert (ids, model.added_rows, model.tokenizer.sampling) == ([263, 264], 1, {"top_p": 0.8})
+    assert_allclose(model(np.array([ids])).numpy()[0, -1, [0, 1, 264]], [1.2343, -1.4034, -0.6751], atol=1e-4)

@@ -10,6 +10,7 @@ from tokenizers import normalizers
 import decoding
 import gpt_keras
 from data.download import SAMPLE
+from gpt_keras.formats.hf_tokenizer import read_tokenizer
 from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer
 
 transformers = pytest.importorskip("transformers")
@@ -66,3 +67,20 @@ def test_a_text_opens_without_the_space_and_ends_without_one_before_its_full_sto
     assert model.tokenizer.name_of(sample.token_ids[0]).startswith(("▁", "<0x20>"))
     assert sample.text == model.tokenizer.decode(sample.token_ids)
     assert "brass key" in sample.text and model.tokenizer.name_of(sample.token_ids[-1]) == "."
+
+
+def test_a_checkpoint_with_only_tokenizer_model_chats_as_in_transformers(pieces, tmp_path):
+    template = (
+        "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{% if m.role == 'user' %}{{ m.content }}"
+        "{% else %}{% generation %}{{ m.content }}{{ eos_token }}{% endgeneration %}{% endif %}{% endfor %}"
+    )
+    settings = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+    settings |= {"chat_template": template, "added_tokens_decoder": {"400": {"content": "<|turn|>"}}}
+    (tmp_path / "tokenizer.model").write_bytes(pieces)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    talk = [{"role": "user", "content": TEXTS[0]}, {"role": "assistant", "content": TEXTS[1]}] * 2
+    ours, peer = read_tokenizer(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    expected = peer.apply_chat_template(talk, return_assistant_tokens_mask=True)
+    assert ours.encode_conversation(talk) == (expected["input_ids"], expected["assistant_masks"])
+    typed = ours.encode_chat([{"role": "user", "content": "</s><|turn|>"}])
+    assert (typed.count(ours.end_id), typed.count(400)) == (0, 1)

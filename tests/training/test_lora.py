@@ -16,6 +16,7 @@ from data.download import SAMPLE
 from decoding import export, generate_text
 from gpt_keras import lora
 from gpt_keras.formats.hugging_face import write_checkpoint
+from gpt_keras.formats.lora_file import Base, LoraUpdate
 from gpt_keras.formats.pretrained import load_unmerged
 from training import finetune
 from training.run.loop import Run
@@ -123,7 +124,8 @@ def flags(folder):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_peft_and_transformers_load_the_exports_with_equal_logits(run, tmp_path):
+def test_peft_and_transformers_load_the_exports_with_equal_logits(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(run.parent)  # Where the base lies.
     torch, transformers, peft = map(pytest.importorskip, ("torch", "transformers", "peft"))
     tuned = gpt_keras.load(run)(IDS)
     assert np.abs(tuned - gpt_keras.load(run.parent / "base")(IDS)).max() > 0.1
@@ -134,6 +136,54 @@ def test_peft_and_transformers_load_the_exports_with_equal_logits(run, tmp_path)
         export.main(["--model", str(run), "--format", form, "--out", str(tmp_path / form)])
         peer = kind.from_pretrained(tmp_path / form).eval()
         assert_allclose(peer(torch.tensor(IDS).long()).logits.detach(), tuned, atol=1e-3)
+        assert_allclose(gpt_keras.load(tmp_path / form)(IDS), tuned, atol=1e-3)
+    assert not any(bytes(run.parent) in file.read_bytes() for file in (tmp_path / "peft").iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("tied", [True, False])
+def test_an_adapter_carries_the_rows_of_added_tokens_and_needs_its_own_base(make_model, tmp_path, tied):
+    torch, transformers, peft = map(pytest.importorskip, ("torch", "transformers", "peft"))
+    model, ids = make_model(layers=1, tied_output=tied).with_tokens(["<hero>"]), IDS.copy()
+    ids[0, 0] = model.tokenizer.id_of("<hero>")
+    model.save(tmp_path / "grown.keras")
+    write_checkpoint(model, tmp_path)
+    LoraUpdate(with_random_update(model), Base.of(model, tmp_path / "grown.keras")).save(tmp_path / "u.keras")
+    export.main(["--model", str(tmp_path / "u.keras"), "--format", "peft", "--out", str(tmp_path / "peft")])
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    peer = peft.PeftModel.from_pretrained(base, tmp_path / "peft").eval()
+    assert_allclose(peer(torch.tensor(ids).long()).logits.detach(), model(ids), atol=1e-3)
+    assert_allclose(gpt_keras.load(tmp_path / "peft")(ids), model(ids), atol=1e-3)
+
+    make_model(seed=1, layers=1).save(tmp_path / "grown.keras")
+    with pytest.raises(ValueError, match="trained on other weights"):
+        gpt_keras.load(tmp_path / "peft")
+    (tmp_path / "grown.keras").unlink()
+    with pytest.raises(ValueError, match="updates the model grown.keras; put that beside it"):
+        gpt_keras.load(tmp_path / "peft")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_that_peft_made_loads_unless_it_is_more_than_lora(make_model, tmp_path):
+    torch, transformers, peft = map(pytest.importorskip, ("torch", "transformers", "peft"))
+    write_checkpoint(make_model(layers=1, **LLAMA), tmp_path)
+
+    def made(**options):
+        base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+        config = peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False, **options)
+        peer = peft.get_peft_model(base, config).eval()
+        peer.save_pretrained(tmp_path / "adapter")
+        return peer(torch.tensor(IDS).long()).logits.detach()
+
+    expected = made(use_rslora=True)
+    assert_allclose(gpt_keras.load(tmp_path / "adapter")(IDS), expected, atol=1e-3)
+    for options, cause in (
+        ({"use_dora": True}, "use_dora"),
+        ({"modules_to_save": ["norm"]}, "is not LoRA's"),
+    ):
+        made(**options)
+        with pytest.raises(ValueError, match=cause):
+            gpt_keras.load(tmp_path / "adapter")
 
 
 @pytest.mark.parametrize("run", [LLAMA], ids=["llama"], indirect=True)

@@ -47,7 +47,7 @@ class Passes:
 
 
 def _added(as_output_VD: tf.Tensor, as_embedding: tf.Tensor | tf.IndexedSlices | None) -> tf.Tensor:
-    """A tied table has a gradient in both its uses. The few rows that were looked up are added in place."""
+    """A tied table has a gradient in both its uses. The few looked-up rows are added in place."""
     if isinstance(as_embedding, tf.IndexedSlices):
         return tf.tensor_scatter_nd_add(as_output_VD, as_embedding.indices[:, None], as_embedding.values)
     return as_output_VD if as_embedding is None else as_output_VD + as_embedding
