@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING, Any
 from decoding.evaluation.protocol import PAPER, PROTOCOLS, TOPICS, WRITING, Protocol
 from decoding.settings import Settings, check_prompts
 from decoding.terminal import flags, goal_flags
-from decoding.terminal.prompt_rows import read_prompt_rows
+from decoding.terminal.prompt_rows import option_fields
 from gpt_keras_common.commands import Parser, command, notice
 from gpt_keras_common.files import check_new
 from gpt_keras_common.json_lines import Record, json_records, looks_like_json
+from gpt_keras_common.lists import read_prompts
 from gpt_keras_common.text import read_text
 
 if TYPE_CHECKING:
+    from decoding.evaluation.comparison import Comparison
     from decoding.steering.goal import Goal
 
 _DEFAULT_SAMPLES = 140
@@ -70,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not (methods or args.samples):
         parser.error("give something to evaluate: --about, --tone, -B, -D, --control, --method or --samples")
     options = {name: {"seed": 0} | flags.options(parser, own) for name, own in methods.items()}
+    if args.samples:
+        goal_flags.check_goals(parser, args)
     theirs = _read_samples(args.samples) if args.samples else {}
     own_prompts = _read_prompts(args.prompts) if args.prompts else []
     out = Path(args.out or f"runs/evaluate-{time.strftime('%Y%m%d-%H%M%S')}")
@@ -82,8 +86,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     # The first row that is steered says what every row is judged for.
     aimed = next((own for own in methods.values() if goal_flags.steers(own)), args)
-    if aimed is args:
-        goal_flags.check_goals(parser, args)
     protocol = PROTOCOLS[args.protocol] if args.protocol else WRITING if aimed.descriptions else PAPER
     topics, positive = _targets(aimed, goal_flags.goals(aimed), protocol)
     about: dict[str, Any] = {"judges": judges.names(protocol), "topics": topics, "positive": positive}
@@ -107,10 +109,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         model = gpt_keras.load(args.model, dtype=args.precision)
         comparison = compare(model, prompts, {"unsteered": baseline} | rows, progress=True, **judging)
 
-    measured = [row._asdict() for row in comparison.rows]
-    (out / "report.json").write_text(json.dumps(about | {"rows": measured}, indent=1))
     if (args.strengths or args.method) and "control" in comparison.rows[0].measures:
         report.plot(comparison.rows, out / "control.png", protocol.perplexity_judge)
+    _report(comparison, about, out)
+
+
+def _report(comparison: "Comparison", about: dict[str, Any], out: Path) -> None:
+    measured = [row._asdict() for row in comparison.rows]
+    (out / "report.json").write_text(json.dumps(about | {"rows": measured}, indent=1))
     print(comparison, "\n\nIn brackets: 95% intervals. Seconds include compiling.")
     for key, value in about.items():
         if value not in ([], (), None):
@@ -131,7 +137,8 @@ def _methods(parser: Parser, args: argparse.Namespace) -> dict[str, argparse.Nam
         name, colon, typed = method.partition(":")
         added.append((method, method) if method.startswith("-") or not colon else (name.strip(), typed))
 
-    method_parser, methods = Parser("decoding.evaluate --method", None), {}
+    methods: dict[str, argparse.Namespace] = {}
+    method_parser = Parser("decoding.evaluate --method", None)
     flags.add_shared(method_parser)
     for name, typed in added:
         if name in ("unsteered", *methods):
@@ -196,11 +203,9 @@ def _targets(
 
 
 def _read_prompts(path: str) -> list[str]:
-    plain = Settings()
-    first, *others = read_prompt_rows(path, plain)
-    if others or first.wishes or first.settings != plain:
-        raise ValueError(f"{path} has rows with options of their own; give a method's options with --method")
-    return first.texts
+    if own := option_fields(path):
+        raise ValueError(f"{path} has rows with their own {own[0]}; give a method's options with --method")
+    return read_prompts(path)
 
 
 def _read_samples(path: str) -> dict[str, list[dict[str, Any]]]:

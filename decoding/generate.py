@@ -99,7 +99,7 @@ def _check_with_tokenizer(model_name: str, all_settings: Sequence[Settings]) -> 
     from decoding.guarantees.required import check_fit
     from gpt_keras.formats.pretrained import load_tokenizer
 
-    if not any(settings.required or settings.chat for settings in all_settings):
+    if not any(settings.require or settings.chat for settings in all_settings):
         return
     tokenizer = load_tokenizer(model_name)
     for settings in all_settings:

@@ -173,9 +173,9 @@ class Options:
         "token ids, each with a number that is added to its logit", flag=False)] = None
 
     require: Annotated[Phrases, Guarantee(
-        "each appears whole")] = ()
+        "each appears whole; with run|ran, either will do")] = ()
     ban: Annotated[Phrases, Guarantee(
-        "none appears, in any letter case")] = ()
+        "none appears, in any letter case; a last * bans every word that begins so")] = ()
     min_length: Annotated[int, Whole(0, MAX_LENGTH), Guarantee(
         "new tokens at least")] = 0
     whole_sentences: Annotated[Switch, Guarantee(

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from decoding.guarantees.checks import MAX_BANNED, MAX_PHRASE_CHARACTERS, MAX_REQUIRED, check_guarantees
@@ -20,7 +19,6 @@ from decoding.options import (
 )
 from decoding.validation import Number, one_line_errors
 from gpt_keras_common.checks import suggestion
-from gpt_keras_common.phrases import whole_words
 
 __all__ = [
     "CLASSIC", "MAX_BANNED", "MAX_NGRAM", "MAX_PHRASE_CHARACTERS", "MAX_PROMPT_CHARACTERS", "MAX_REQUIRED",
@@ -110,14 +108,9 @@ class Settings(Options):
     def bans(self) -> tuple[str, ...]:
         return self.ban
 
-    @cached_property
+    @property
     def required(self) -> tuple[str, ...]:
-        """The required phrases, without those that another one holds whole."""
-        return tuple(
-            phrase
-            for phrase in self.require
-            if not any(whole_words([phrase]).search(other) for other in self.require if other != phrase)
-        )
+        return self.require
 
     @property
     def samples_at_random(self) -> bool:

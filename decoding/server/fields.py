@@ -17,7 +17,13 @@ from decoding.validation import Expected, JsonObject, Strings, Whole, check_unic
 
 _LENGTHS = ("max_completion_tokens", "max_tokens", "length")  # The first that is given counts.
 # What clients send for "off", from a blank form or a slider at its end. It counts as not sent.
-_OFF = {"top_k": (-1, 0), "min_p": (0,), "regex": ("",), "json_schema": ({},), "logit_bias": ([],)}
+_OFF: dict[str, tuple[object, ...]] = {
+    "top_k": (-1, 0),
+    "min_p": (0,),
+    "regex": ("",),
+    "json_schema": ({},),
+    "logit_bias": ([],),
+}
 
 Flag = Annotated[StrictBool, Expected("true or false")]
 TokenIds = Annotated[list[StrictInt], Field(min_length=1)]
@@ -37,7 +43,9 @@ class _Format(BaseModel):
         Literal["text", "json_object", "json_schema"], Expected("text, json_object or json_schema")
     ]
     json_schema: _NamedSchema | None = None
-    content: JsonObject | None = Field(None, alias="schema")  # Where the Responses API and llama.cpp put it.
+    content: JsonObject | None = Field(
+        default=None, alias="schema"
+    )  # Where the Responses API and llama.cpp put it.
 
     def as_option(self) -> dict[str, Any] | None:
         schema = self.json_schema.content if self.json_schema else self.content

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, get_origin
 
@@ -17,12 +18,13 @@ from gpt_keras_common.lists import MAX_PROMPT_FILE_BYTES, read_prompts
 from gpt_keras_common.tables.rows import PROMPT_NAMES, TEXT_NAMES
 from gpt_keras_common.tables.spreadsheets import SPREADSHEET_KINDS
 from gpt_keras_common.tables.table import JSON_KINDS, TABLE_KINDS, parse_table
-from gpt_keras_common.text import class_name, decode_text, kind_of, read_bytes
+from gpt_keras_common.text import decode_text, kind_of, read_bytes
 
 if TYPE_CHECKING:
     from decoding.steering.goal import Goal
 
 _FOLLOWED = (*(name for name, option in OPTIONS.items() if option.help.flag), *goal_fields.FIELDS)
+_HEADER = re.compile(r'\s*"?prompt"?[,;\t]\S', re.IGNORECASE)  # Of a table that has a text file's name.
 _ADDED_UP = ("require", "ban", "stop")  # A row cannot lift what the command guarantees.
 
 
@@ -59,6 +61,11 @@ def read_prompt_rows(path: str, settings: Settings) -> list[Prompts]:
     return found
 
 
+def option_fields(path: str) -> list[str]:
+    """The options and goals that any row of the file sets."""
+    return [name for _, fields in _rows(path) for name in fields if name in _FOLLOWED]
+
+
 def _rows(path: str) -> list[tuple[str, dict[str, Any]]]:
     """Each row's place, and its filled fields. A file of plain lines has none."""
     raw = read_bytes(path, MAX_PROMPT_FILE_BYTES)
@@ -66,7 +73,7 @@ def _rows(path: str) -> list[tuple[str, dict[str, Any]]]:
     if looks_like_json(text):
         records = list(json_records(text, path)) if "{" in text else []
         rows = [(record.place, record.fields or {"prompt": record.text()}) for record in records]
-    elif kind_of(path) in TABLE_KINDS - JSON_KINDS or class_name(text.lstrip()[:6]) == "prompt":
+    elif kind_of(path) in TABLE_KINDS - JSON_KINDS or _HEADER.match(text):
         table = parse_table(raw, path)
         rows = [(f"row {row.number}", dict(zip(table.names, row.cells, strict=True))) for row in table.rows]
     else:

@@ -132,6 +132,8 @@ def test_bad_input_gives_one_line(refusal, tmp_path):
     assert "line 2" in refusal(main, "--samples", tmp_path / "s", "--topic", "space")
     assert "exists already" in refusal(main, "-B", "space", "--out", tmp_path)
     assert "two rows are called 'a'" in refusal(main, "--method", "a: --greedy", "--method", "a: --top_k 2")
+    (tmp_path / "p").write_text('{"prompt": "a", "ban": "b"}')
+    assert "rows with their own ban" in refusal(main, "-B", "space", "--prompts", tmp_path / "p")
     assert "takes no --model" in refusal(main, "--method", "a: --model other")
     assert "top_p must be" in refusal(main, "--method", "a: --top_p 2")
 
