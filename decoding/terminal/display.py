@@ -1,14 +1,14 @@
 """Samples as a person reads them."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
 
+import regex
 from tqdm import tqdm
 
 # A model can write any byte, and a terminal would obey some.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = regex.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def wants_colour() -> bool:
@@ -19,12 +19,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub("\ufffd", text)
 
 
-def highlight(text: str, patterns: Sequence[re.Pattern[str]]) -> str:
+def highlight(text: str, patterns: "Sequence[regex.Pattern[str]]") -> str:
     """Colour whatever the bags' patterns find."""
     if not patterns:
         return text
     either = "|".join(pattern.pattern for pattern in patterns)
-    return re.sub(either, "\x1b[1;31m\\g<0>\x1b[0m", text, flags=re.IGNORECASE)
+    return regex.sub(either, "\x1b[1;31m\\g<0>\x1b[0m", text, flags=patterns[0].flags)
 
 
 def show(text: str) -> None:
