@@ -2,12 +2,15 @@
 
 import bisect
 import copy
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from decoding.samples import Sample
 from decoding.settings import Settings
 from gpt_keras.tokenizers import TextStream, Tokenizer
+
+_JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrtbf]|(\\))")
 
 
 class Opening(NamedTuple):
@@ -17,6 +20,7 @@ class Opening(NamedTuple):
     ids: list[int]  # The start token comes first.
     held_back: str = ""  # The end of the prompt, if `ids` leave it out for the first new token to spell.
     pinned: int = 1  # This many of the first ids stay when the window slides: the start token, and any note.
+    is_chat: bool = False
 
 
 class Token(NamedTuple):
@@ -30,10 +34,19 @@ class Token(NamedTuple):
 class Draft:
     """Takes tokens until it has a reason to finish. A last, half-spelled character is dropped."""
 
-    def __init__(self, tokenizer: Tokenizer, settings: Settings, opening: Opening, number: int = 0) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        settings: Settings,
+        opening: Opening,
+        number: int = 0,
+        is_open_ended: bool = False,
+    ) -> None:
+        """It `is_open_ended` if the caller gave no length, so that the settings' is only a last resort."""
         self.tokenizer, self.settings, self.opening, self.number = tokenizer, settings, opening, number
         self.tokens: list[Token] = []  # With the end token, if it was drawn.
         self.text = ""
+        self.is_open_ended = is_open_ended
         self.finish_reason = ""
         # Whether the length ended it, even if `whole_sentences` found a "sentence" to stop at just before.
         self.cut_short = False
@@ -70,8 +83,13 @@ class Draft:
         return bisect.bisect_left(self._sizes, size)
 
     def before(self, position: int, characters: int) -> str:
-        """The `characters` that come before `position` in the text, from the prompt where need be."""
+        """The `characters` that come before `position` in the text, from the prompt where need be.
+
+        In JSON, the escapes of white space are given as spaces, so that "\\nwar" has the word "war".
+        """
         joined = self.opening.prompt[-characters:] + self.text[max(0, position - characters) : position]
+        if self.settings.json_schema is not None:
+            joined = _JSON_ESCAPE.sub(lambda escape: escape[0] if escape[1] else " " * len(escape[0]), joined)
         return joined[-characters:]
 
     def add(self, token: Token) -> None:

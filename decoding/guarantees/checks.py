@@ -1,10 +1,12 @@
 """What can be refused before a model is loaded. Nothing here needs TensorFlow."""
 
+import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from gpt_keras_common.checks import suggestion
 from gpt_keras_common.lists import read_phrases
 from gpt_keras_common.phrases import PhraseSet, whole_words
 
@@ -15,6 +17,8 @@ MAX_BANNED = 5000
 MAX_REQUIRED = 32
 MAX_ALTERNATIVES = 16
 MAX_PHRASE_CHARACTERS = 100
+MAX_CHOICES = 256
+MAX_CHOICE_CHARACTERS = 1000
 
 
 def phrases(name: str, given: object) -> tuple[str, ...]:
@@ -56,6 +60,7 @@ def needed_phrases(settings: "Settings") -> list[list[str]]:
 def check_guarantees(settings: "Settings") -> None:
     """Refuse what contradicts itself. Counting tokens needs the model: see `required.check_fit`."""
     length, needed = settings.length, needed_phrases(settings)
+    keys = _check_structure(settings)
     if settings.min_length > length:
         raise ValueError(f"min_length is {settings.min_length}, which is more than length, {length}")
     if settings.beams > 1 and (needed or settings.whole_sentences or settings.sentences):
@@ -73,10 +78,60 @@ def check_guarantees(settings: "Settings") -> None:
         written["."] = "a whole sentence's full stop"
         if "." in settings.stops:
             raise ValueError(f"{written['.']} holds the stop string '.'")
+    written |= {answer: f"the choice {answer!r:.60}" for answer in settings.choice}
+    written |= {name: f"the schema's key {name!r:.60}" for name in keys}
     banned = PhraseSet(settings.bans if written else ())
     for phrase, what in written.items():
         if span := banned.find(phrase):
             raise ValueError(f"{what} holds {phrase[slice(*span)]!r}, which is banned")
+
+
+def _check_structure(settings: "Settings") -> list[str]:
+    """Check a schema, a pattern or choices, and give the keys that the schema names."""
+    kinds = {"json_schema": settings.json_schema, "regex": settings.regex, "choice": settings.choice or None}
+    given = [name for name, value in kinds.items() if value is not None]
+    if settings.steer_fields and given != ["json_schema"]:
+        raise ValueError("steer_fields names fields of a json_schema, so it needs one")
+    if not given:
+        return []
+    if len(given) > 1:
+        raise ValueError(f"give {given[0]} or {given[1]}, not both")
+    for name in ("stop", "min_length", "whole_sentences", "sentences", "suffix"):
+        if getattr(settings, name):
+            raise ValueError(f"{given[0]} decides where the text ends, so it takes no {name}")
+    if settings.require and settings.json_schema is None:
+        raise ValueError(f"require acts on free text, so {given[0]} takes none; put the phrase into that")
+
+    from decoding.guarantees import grammar  # llguidance would slow the start of every command.
+
+    if settings.json_schema is not None:
+        grammar.check_schema(settings.json_schema)
+    if settings.regex is not None:
+        grammar.check_pattern(settings.regex)
+    _check_choices(settings.choice)
+    keys = sorted(grammar.field_names(settings.json_schema))
+    _check_fields(settings, keys)
+    return keys
+
+
+def _check_fields(settings: "Settings", names: list[str]) -> None:
+    for name in settings.steer_fields:
+        if name not in names:
+            raise ValueError(f"the schema has no field {name!r:.60} to steer{suggestion(name, names)}")
+    for choices in needed_phrases(settings):
+        for phrase in choices:
+            if json.dumps(phrase, ensure_ascii=False)[1:-1] != phrase:
+                raise ValueError(f"the required phrase {phrase!r} has a character that JSON would escape")
+
+
+def _check_choices(answers: Sequence[str]) -> None:
+    if len(answers) > MAX_CHOICES:
+        raise ValueError(f"choice has {len(answers):,} answers; the limit is {MAX_CHOICES}")
+    for answer in answers:
+        if not answer.strip() or len(answer) > MAX_CHOICE_CHARACTERS:
+            raise ValueError(
+                f"a choice must have 1 to {MAX_CHOICE_CHARACTERS:,} characters, got {answer!r:.60}"
+            )
 
 
 def _check_phrase(name: str, phrase: str, typed: str) -> None:

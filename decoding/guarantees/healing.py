@@ -21,7 +21,7 @@ def open_chat(tokenizer: Tokenizer, messages: Messages) -> Opening:
     ids = tokenizer.encode_chat(messages)
     if not ids:
         raise ValueError("the model's chat template gave no text for these messages")
-    return Opening(tokenizer.decode(ids), ids)
+    return Opening(tokenizer.decode(ids), ids, is_chat=True)
 
 
 def open_prompt(tokenizer: Tokenizer, prompt: str, finish_word: bool = False) -> Opening:

@@ -16,6 +16,7 @@ import regex
 
 from decoding.engine.draft import Draft
 from decoding.guarantees.checks import needed_phrases
+from decoding.guarantees.matching import check_tokenizer
 from decoding.guarantees.rule import LogProb, Redo, Rule
 from decoding.settings import Settings
 from gpt_keras.tokenizers import Tokenizer
@@ -32,7 +33,9 @@ _CONTEXT = 8  # Characters before a phrase that decide whether it begins a word.
 
 
 def check_fit(tokenizer: Tokenizer, settings: Settings) -> None:
-    """Refuse phrases that the model cannot write, or not within the length."""
+    """Refuse what this model cannot write, or not within the length."""
+    if settings.json_schema is not None or settings.regex is not None:
+        check_tokenizer(tokenizer)
     phrases = _phrases(tokenizer, settings)
     needed = sum(phrase.size for phrase in phrases) + bool(settings.whole_sentences and phrases)
     if needed > settings.length:
@@ -128,9 +131,8 @@ class Required(Rule):
         settings = self.draft.settings
         self._phrases = _phrases(self.draft.tokenizer, settings)
         self._trials: _Trials | None = None
-        self._length = settings.length - bool(settings.whole_sentences)  # A full stop needs room.
         # Such a text may be over long before its length, so every place counts from the start.
-        self._ends_by_itself = bool(settings.sentences)
+        self._ends_by_itself = bool(settings.sentences) or settings.json_schema is not None
 
     def fork(self, rules: "Rules") -> Self:
         twin = super().fork(rules)
@@ -187,13 +189,15 @@ class Required(Rule):
     def _search(self, log_prob: LogProb) -> Redo | None:
         """Note how well each phrase would stand in place of the newest token. At the end, try one."""
         start, missing, last_end = len(self.draft) - 1, self._missing(), self.last_end()
-        latest = self._length - sum(phrase.size for phrase in missing)
+        latest = self.draft.settings.length - self.rules.tokens_to_close()
+        latest -= sum(phrase.size for phrase in missing)
         gap = min(_LONGEST_GAP, (latest - last_end) / (len(missing) + 1))
         reach = min(_REACH, gap)
         search_end = min(last_end + gap + reach, latest - _LAST_TOKENS)
         search_start = 0 if self._ends_by_itself else min(last_end + gap - reach, search_end)
         is_ending = self.rules.is_ending()
-        if start >= search_start and not is_ending:
+        is_past_the_end = is_ending and bool(self.draft.settings.sentences)  # It began one sentence too many.
+        if start >= search_start and self.rules.takes_phrases(start) and not is_past_the_end:
             for phrase in missing:
                 self._note_place(phrase, start, latest, log_prob)
 
@@ -201,6 +205,8 @@ class Required(Rule):
         if placeable and (start >= search_end or is_ending):
             self._trials = _Trials(self.draft, max(placeable, key=lambda phrase: phrase.lead).places)
             return Redo(keep=self._trials.current.start, dictate=self._trials.current.tokens)
+        if is_ending and self.draft.settings.json_schema is not None:
+            raise ValueError("the JSON has no free string for a required phrase; make such a field required")
         if start >= latest:  # No phrase can stand here, and there is no later place.
             return Redo(keep=start - 1, avoid=True)
         return None
@@ -222,7 +228,7 @@ class Required(Rule):
     def _note_new_phrases(self, since: int) -> bool:
         """Whether a missing phrase ends after the first `since` tokens. If so, a new search begins."""
         draft, any_new = self.draft, False
-        for phrase in self._missing():
+        for phrase in self._missing() if self.rules.takes_phrases(len(draft) - 1) else ():
             if ends := self._found(phrase, after=draft.size_after(since)):
                 phrase.end, any_new = _End(len(draft), ends[0]), True
         if any_new:
@@ -233,9 +239,12 @@ class Required(Rule):
     def _found(self, phrase: _Phrase, after: int) -> list[int]:
         """The positions in the text, past `after`, at which the whole phrase ends."""
         start = max(0, after - max(len(alternative.spelled) for alternative in phrase.alternatives))
-        context = self.draft.before(start, _CONTEXT)
-        matches = phrase.pattern.finditer(context + self.draft.text[start:], len(context), overlapped=True)
-        ends = [start + match.end() - len(context) for match in matches]
+        size = len(self.draft.text)
+        text = self.draft.before(size, size - start + _CONTEXT)
+        offset = size - len(text)
+        ends = [
+            offset + match.end() for match in phrase.pattern.finditer(text, start - offset, overlapped=True)
+        ]
         return [end for end in ends if end > after]
 
     def _missing(self) -> list[_Phrase]:

@@ -13,6 +13,7 @@ from decoding.guarantees.min_length import MinLength
 from decoding.guarantees.required import Required
 from decoding.guarantees.rule import Redo, Rule
 from decoding.guarantees.sentence_count import SentenceCount
+from decoding.guarantees.structure import Structure
 from decoding.guarantees.whole_sentences import WholeSentences
 
 _MOST_AVOIDED = 2000  # Tokens that may be turned down at one place before the rules count as impossible.
@@ -33,6 +34,7 @@ class Rules:
             Required: settings.require,
             SentenceCount: settings.sentences,
             WholeSentences: settings.whole_sentences,
+            Structure: settings.json_schema is not None or settings.regex is not None,
         }
         self._rules = [kind(self) for kind, is_wanted in wanted.items() if is_wanted]
         # By the number of tokens before them.
@@ -58,21 +60,27 @@ class Rules:
 
     def allowed(self, drawable_V: np.ndarray) -> np.ndarray:
         """Those of the `drawable` tokens that may come next."""
-        count, allowed_V = len(self.draft), drawable_V.copy()
+        allowed_V = self._allowed(drawable_V)
+        if not allowed_V.any():
+            raise ValueError(_IMPOSSIBLE)
+        return allowed_V
+
+    def _allowed(self, drawable_V: np.ndarray) -> np.ndarray:
+        count = len(self.draft)
         if count in self._dictated:
-            allowed_V &= np.arange(len(allowed_V)) == self._dictated[count]
+            return drawable_V & (np.arange(len(drawable_V)) == self._dictated[count])
+        allowed_V = drawable_V.copy()
         for rule in self._rules:
             if (mask := rule.allowed()) is not None:
                 allowed_V[: len(mask)] &= mask
         if avoided := self._avoided.get(count, ()):
-            allowed_V[list(avoided)] = False
-        if not allowed_V.any() or len(avoided) > _MOST_AVOIDED:
-            raise ValueError(_IMPOSSIBLE)
+            allowed_V[list(avoided) if len(avoided) <= _MOST_AVOIDED else slice(None)] = False
         return allowed_V
 
     def steers(self) -> bool:
         """Whether steering may act on the next token."""
-        return True
+        structure = self._find(Structure)
+        return structure is None or structure.is_free()
 
     def review(self, logits_V: np.ndarray | None) -> None:
         """Judge the draft's newest token, which was drawn after these logits: the model's own, unsteered.
@@ -83,6 +91,8 @@ class Rules:
             self._carry_out(redo, None)
         elif logits_V is not None:
             self._hear_proposals(logits_V)
+        if self._find(Structure):
+            self._leave_dead_ends()
         if not self.draft.finish_reason:
             self._promised = self.firm_tokens()
 
@@ -110,15 +120,17 @@ class Rules:
         draft = self.draft.branch()
         draft.take_back(keep)
         twin = self.fork(draft)
-        masks = [mask for rule in twin._rules if (mask := rule.allowed()) is not None]
-        if tokens[0] in self._avoided.get(keep, ()) or not all(mask[tokens[0]] for mask in masks):
-            return False
+        healing = twin._find(Healing)
+        first_V = healing.allowed() if healing else None
+        for first in tokens[:1]:
+            if first in self._avoided.get(keep, ()) or (first_V is not None and not first_V[first]):
+                return False
         for token in tokens:
             draft.add(Token(token))
             if draft.finish_reason == "stop" or twin.objects():
                 return False
         draft.finish_reason = "length"
-        return not twin.objects()
+        return not (draft.tokens and twin.objects())
 
     def fewest_tokens(self, to_add: int = 0) -> float:
         """How many tokens must stay if the text is to end, `to_add` more aside. Infinite if it cannot yet."""
@@ -132,11 +144,25 @@ class Rules:
 
     def is_ending(self) -> bool:
         """Whether the text has all that was asked for, its required phrases aside."""
-        sentences = self._find(SentenceCount)
-        return sentences is not None and sentences.is_reached()
+        sentences, structure = self._find(SentenceCount), self._find(Structure)
+        return bool(sentences and sentences.is_reached()) or bool(structure and structure.is_whole())
+
+    def is_dictated(self) -> bool:
+        """Whether a rule chose the newest token."""
+        return len(self.draft) - 1 in self._dictated
+
+    def takes_phrases(self, count: int) -> bool:
+        """Whether a required phrase may stand after `count` tokens. In JSON it may only in some strings."""
+        structure = self._find(Structure)
+        return structure is None or structure.in_field(count)
+
+    def tokens_to_close(self) -> int:
+        """How much of the length is set aside for a last full stop, or for closing a structure."""
+        structure = self._find(Structure)
+        return structure.tokens_to_close() if structure else int(self.draft.settings.whole_sentences)
 
     def _find(self, kind: type[Kind]) -> Kind | None:
-        return next((rule for rule in self._rules if isinstance(rule, kind)), None)
+        return next((rule for rule in self._rules if type(rule) is kind), None)
 
     def _first_objection(self) -> Redo | None:
         return next(filter(None, (rule.objection() for rule in self._rules)), None)
@@ -151,6 +177,15 @@ class Rules:
             if (redo := rule.proposal(log_prob)) is not None:
                 self._carry_out(redo, rule)
                 return
+
+    def _leave_dead_ends(self) -> None:
+        """A grammar can lead to where every token is banned. Go back if that is possible, or else stop."""
+        draft = self.draft
+        while not draft.finish_reason and not self._allowed(np.ones(draft.tokenizer.vocab_size, bool)).any():
+            if len(draft) > self._promised:
+                self._carry_out(Redo(keep=len(draft) - 1, avoid=True), None)
+            else:
+                draft.finish_reason, draft.cut_short = "length", True
 
     def _carry_out(self, redo: Redo, proposer: Rule | None) -> None:
         draft, keep = self.draft, redo.keep

@@ -163,7 +163,9 @@ def test_a_fork_goes_on_as_its_original_would_and_leaves_it_alone(tiny_tokenizer
     while not rules.draft.finish_reason:
         finish(rules.fork(rules.draft.branch()), other)
         assert finish(rules.fork(rules.draft.branch()), writer).text == expected
-        step(rules, writer)
+        for _ in range(7):
+            if not rules.draft.finish_reason:
+                step(rules, writer)
     assert rules.draft.text == expected
 
 

@@ -9,10 +9,10 @@ from decoding.guarantees.rules import Rules
 from decoding.settings import Settings
 
 
-def begin(tokenizer, prompt="", **options):
+def begin(tokenizer, prompt="", is_open_ended=False, **options):
     settings = Settings(**options)
     check_fit(tokenizer, settings)
-    return Rules(Draft(tokenizer, settings, open_prompt(tokenizer, prompt)))
+    return Rules(Draft(tokenizer, settings, open_prompt(tokenizer, prompt), is_open_ended=is_open_ended))
 
 
 def step(rules, logits_after):

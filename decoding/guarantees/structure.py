@@ -1,0 +1,194 @@
+"""The text fits a `json_schema` or a `regex`.
+
+llguidance gives the mask of the tokens that may come next. A mask does not make a text end, so this rule
+also keeps a way to close it, and writes that when the length runs out or the model rambles.
+"""
+
+import json
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from decoding.guarantees.grammar import grammar_of
+from decoding.guarantees.json_position import COMMA, Position
+from decoding.guarantees.matching import matcher_of, vocabulary_of
+from decoding.guarantees.rule import LogProb, Redo, Rule
+from decoding.guarantees.sentences import CONTEXT, starts_a_sentence
+
+if TYPE_CHECKING:
+    from decoding.guarantees.rules import Rules
+
+# Where no length is given: how many tokens each of these may take before it is closed.
+_PATIENCE = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
+_CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may have been asked for much.
+_NEAR = 128  # A way to close is kept ready from about this many tokens before the limit.
+
+
+class Structure(Rule):
+    def __init__(self, rules: "Rules") -> None:
+        super().__init__(rules)
+        draft, settings = self.draft, self.draft.settings
+        self._vocabulary = vocabulary_of(draft.tokenizer)
+        self._is_json = settings.json_schema is not None
+        self._fields = {json.dumps(name, ensure_ascii=False)[1:-1].encode() for name in settings.steer_fields}
+        grammar = grammar_of(settings.json_schema, settings.regex, draft.opening.held_back)
+        self._start = matcher_of(draft.tokenizer, grammar)
+        self._matcher = self._start.deep_copy()
+        self._positions = [
+            Position()
+        ]  # After no tokens, one token, and so on, as far as the matcher has read.
+        self._mask: np.ndarray | None = None
+
+        shortest = self._find_closing(settings.length)
+        self._closings = {0: shortest}  # Tokens that would make the text whole, by the number before them.
+        self._patience: dict[str | bytes, int] = {}
+        self._limit = settings.length
+        if draft.is_open_ended:
+            times = _CHAT_PATIENCE if draft.opening.is_chat else 1
+            self._patience = {kind: times * tokens for kind, tokens in _PATIENCE.items()}
+            self._limit = min(self._limit, self._patience["text"] + 4 * len(shortest or ()))
+
+    def fork(self, rules: "Rules") -> Self:
+        twin = super().fork(rules)
+        twin._matcher = self._matcher.deep_copy()
+        twin._positions, twin._closings = list(self._positions), dict(self._closings)
+        return twin
+
+    def allowed(self) -> np.ndarray:
+        self._catch_up()
+        if self._mask is None:
+            bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            mask = np.unpackbits(bits, count=self.draft.tokenizer.vocab_size, bitorder="little").view(bool)
+            mask[list(self.draft.tokenizer.end_ids)] = self._matcher.is_accepting()
+            self._mask = np.zeros_like(mask) if self._matcher.is_error() else mask
+        return self._mask
+
+    def objection(self) -> Redo | None:
+        """Only for tokens that were not drawn under the mask."""
+        fits = self._catch_up() and (self.draft.finish_reason != "end" or self._matcher.is_accepting())
+        return None if fits else Redo(keep=len(self.draft) - 1, avoid=True)
+
+    def proposal(self, log_prob: LogProb) -> Redo | None:
+        draft = self.draft
+        if draft.finish_reason == "end":
+            return None
+        if self.is_whole():
+            return Redo(keep=len(draft), finish_reason="stop")
+        if redo := self._keep_room() or self._end_rambling():
+            self.forget(redo.keep)  # A rule is not told when it takes tokens back to dictate others.
+        return redo
+
+    def forget(self, keep: int) -> None:
+        self._closings = {count: tokens for count, tokens in self._closings.items() if count <= keep}
+        if (surplus := len(self._positions) - 1 - keep) > 0:
+            del self._positions[keep + 1 :]
+            self._mask = None
+            if not self._matcher.rollback(surplus):  # It has failed, and stays so.
+                self._matcher, self._positions = self._start.deep_copy(), [Position()]
+
+    def is_whole(self) -> bool:
+        """Whether the text fits, and nothing can follow it."""
+        self._catch_up()
+        is_over = self._matcher.is_stopped() or len(self.draft) >= self._limit
+        return is_over and self._matcher.is_accepting()
+
+    def in_field(self, count: int) -> bool:
+        """Whether the first `count` tokens end inside a string value, of `steer_fields` if they are given."""
+        self._catch_up()
+        position = self._positions[count]
+        is_named = not self._fields or any(outer.key in self._fields for outer in position.containers)
+        return position.in_string and not position.in_key and is_named
+
+    def is_free(self) -> bool:
+        """Whether the next token is free text. In an enum or a date it is not, though these are strings."""
+        if self._is_json and not self.in_field(len(self.draft)):
+            return False
+        self._catch_up()
+        return self._matcher.validate_tokens(self._vocabulary.free_text) == len(self._vocabulary.free_text)
+
+    def tokens_to_close(self) -> int:
+        """As far as is known: far from the limit, it is what the shortest text takes."""
+        return len(self._closings[max(self._closings)] or ())
+
+    def _catch_up(self) -> bool:
+        """Read the draft's new tokens. False if the grammar does not take one."""
+        draft = self.draft
+        for count in range(len(self._positions) - 1, len(draft) - (draft.finish_reason == "end")):
+            if not self._matcher.try_consume_tokens([draft.tokens[count].id]):
+                return False
+            self._positions.append(self._moved(self._positions[-1], self._spelled(count), count))
+            self._mask = None
+        return True
+
+    def _spelled(self, count: int) -> bytes:
+        """What the token after the first `count` adds to the text."""
+        return self._vocabulary.tokens[self.draft.tokens[count].id]
+
+    def _moved(self, position: Position, spelled: bytes, count: int) -> Position:
+        if not count:
+            spelled = spelled.removeprefix(self.draft.opening.held_back.encode())
+        for byte in spelled if self._is_json else b"":
+            position = position.after(byte, count)
+        return position
+
+    def _keep_room(self) -> Redo | None:
+        """If the newest token leaves too few to close the text, write the next closing token instead."""
+        count = len(self.draft)
+        room, earlier = self._limit - count, self._closings.get(count - 1) or []
+        # Each open array or object may take about as much to close as the shortest text does.
+        levels = 1 + len(self._positions[-1].containers)
+        if not 0 <= room <= _NEAR + levels * (1 + len(self._closings[0] or ())):
+            return None
+        end = [self._vocabulary.eos_token_id]
+        for closing in (earlier[1:], earlier):  # Mostly, the last way still serves.
+            if len(closing) <= room and self._matcher.validate_tokens(closing + end) > len(closing):
+                self._closings[count] = closing
+                return None
+        self._closings[count] = self._find_closing(room)
+        if self._closings[count] is not None or self.rules.is_dictated():
+            return None
+        if self._closings.get(count - 1) is None or not self.rules.fits(count - 1, earlier):
+            return None
+        return Redo(keep=count - 1, dictate=earlier[:1], finish_reason="" if earlier else "stop")
+
+    def _find_closing(self, room: int) -> list[int] | None:
+        """At most `room` tokens that make the text whole, or None if none are found."""
+        matcher = self._matcher.deep_copy()
+        # Before the first token, the grammar wants what was held back of the prompt, which is not JSON.
+        held_back = self.draft.opening.held_back.encode() if len(self._positions) == 1 else b""
+        matcher.try_consume_tokens(self._vocabulary.encode(held_back))
+        closing = self._vocabulary.closing(matcher, self._positions[-1] if self._is_json else None)
+        tokens = None if closing is None else self._vocabulary.encode(held_back + closing)
+        return tokens if tokens is not None and len(tokens) <= room else None
+
+    def _end_rambling(self) -> Redo | None:
+        """Close a value that has run on for too long, in place of the newest token, if the schema allows."""
+        count = len(self.draft) - 1
+        if not self._patience or not count or self.rules.is_dictated():
+            return None
+        for ending in self._endings(count):
+            tokens = self._vocabulary.encode(ending)
+            if len(tokens) + self.tokens_to_close() < self._limit - count and self.rules.fits(count, tokens):
+                return Redo(keep=count, dictate=tokens)
+        return None
+
+    def _endings(self, count: int) -> list[bytes]:
+        """What might stand for the token after the first `count`, if that token prolongs a long value."""
+        position, spelled = self._positions[count], self._spelled(count)
+        if position.value_start is not None and position.value_start == self._positions[-1].value_start:
+            used = count - position.value_start
+            if not position.in_string:
+                return [b",", b"}", b"]"] if used >= self._patience["number"] else []
+            # A string ends with a sentence if it can, else with a word, else anywhere.
+            share, size = used / self._patience["string"], self.draft.size_after(count)
+            before, following = self.draft.before(size, CONTEXT), self.draft.text[size:]
+            is_time = share >= 1.5 or (share >= 1 and spelled.startswith(b" "))
+            is_time = is_time or (share >= 0.5 and starts_a_sentence(before, following))
+            return [b'"'] if is_time and not position.is_escaped else []
+        for place, byte in enumerate(spelled if self._is_json else b""):
+            if byte == COMMA and not position.in_string:
+                inner = position.containers[-1]
+                if count - inner.start >= self._patience[inner.closer]:
+                    return [spelled[:place] + inner.closer]
+            position = position.after(byte, count)
+        return []

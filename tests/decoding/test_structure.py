@@ -1,0 +1,247 @@
+"""Schemas and patterns, against writers who know nothing of them."""
+
+import io
+import json
+import re
+from typing import Literal
+
+import jsonschema
+import numpy as np
+import pydantic
+import pytest
+import sentencepiece
+import tokenizers
+
+from decoding import generate_samples, stream_text
+from decoding.engine.draft import Token
+from decoding.settings import Settings
+from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer
+from tests.conftest import PROSE
+from tests.decoding.writers import babbling, begin, finish, reciting, step, write
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def array(items, **more):
+    return {"type": "array", "items": items, **more}
+
+
+class Place(pydantic.BaseModel):
+    city: str
+    kind: Literal["port", "fort"]
+
+
+class Person(pydantic.BaseModel):
+    name: str
+    homes: list[Place]
+    friend: "Person | None"
+
+
+TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+REVIEW = record(title=TEXT, mood={"enum": ["good day", "bad"]}, text=TEXT, stars=WHOLE)
+SCHEMAS = [
+    REVIEW,
+    TEXT,
+    WHOLE,
+    {},
+    {"type": "object"},
+    Person.model_json_schema(),
+    array(TEXT, minItems=2),
+    array(array({"type": "number"})),
+    record(age=WHOLE | {"minimum": 1000, "multipleOf": 5}),
+    record(share={"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}),
+    record(short=TEXT | {"maxLength": 3}, long=TEXT | {"minLength": 12}),
+    record(day=TEXT | {"format": "date"}, mail=TEXT | {"format": "email"}),
+    record(code=TEXT | {"pattern": r"^[A-Z]{2}-\d+$"}),
+    record(**{'Zoë "🐈"': {"const": "<|endoftext|>"}, "ok": {"type": "boolean"}}),
+    {"type": "object", "additionalProperties": WHOLE, "minProperties": 1},
+    {"anyOf": [record(a=TEXT), array({"type": "null"})]},
+    {"allOf": [record(a=TEXT), record(b=WHOLE)]},
+    {"type": "array", "prefixItems": [WHOLE, TEXT], "items": False},
+    {"properties": {"a": TEXT, "b": record(c=TEXT, d=TEXT, e=TEXT)}, "required": ["z"], "type": "object"},
+    record(properties={"const": {"properties": {"a": 1}}}),
+]
+RAMBLING = [" the", " war", ". The", "1", "0", '"', '", "', "[", "{", ", ", "\\n", "é"]
+
+
+def never_closing(tokenizer):
+    """A writer who ends no string, number, array or object unless it is made to."""
+    logits = np.zeros(tokenizer.vocab_size)
+    for rank, piece in enumerate(['"', "{", "[", ",", "1", " day"], start=1):
+        logits[tokenizer.encode(piece)] = rank
+    return lambda draft: logits
+
+
+@pytest.mark.parametrize("schema", SCHEMAS, ids=range(len(SCHEMAS)))
+def test_json_fits_its_schema_within_the_length_whatever_the_model_wants(tiny_tokenizer, schema):
+    writers = [never_closing(tiny_tokenizer), *(babbling(tiny_tokenizer, seed, RAMBLING) for seed in (0, 1))]
+    for writer, prompt in zip(writers, ["", "Answer: ", "A\n"], strict=True):
+        draft = write(tiny_tokenizer, writer, prompt, json_schema=schema, length=70)
+        jsonschema.validate(json.loads(draft.text), schema)
+        assert draft.finish_reason in ("stop", "end") and not draft.cut_short and len(draft) <= 70
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^\d{3}-\d+$", r"[A-Z][a-z ]+\.", r"(?i)yes|no", r"\w+@\w+\.com", "é+/\n.*"]
+)
+def test_the_whole_text_matches_a_pattern(tiny_tokenizer, pattern):
+    for seed, prompt in enumerate(["", "It is "]):
+        draft = write(
+            tiny_tokenizer, babbling(tiny_tokenizer, seed, RAMBLING), prompt, regex=pattern, length=20
+        )
+        assert re.fullmatch(pattern, draft.text) and draft.finish_reason in ("stop", "end")
+
+
+def test_what_the_model_writes_well_is_left_alone(tiny_tokenizer):
+    wanted = json.dumps({"title": 'A "war"\n', "mood": "bad", "text": "It was a day." * 9, "stars": 12})
+    length = len(tiny_tokenizer.encode(wanted))
+    assert (
+        write(tiny_tokenizer, reciting(tiny_tokenizer, wanted), json_schema=REVIEW, length=length).text
+        == wanted
+    )
+
+
+def test_a_length_that_cannot_hold_the_json_says_so(tiny_tokenizer):
+    draft = write(tiny_tokenizer, never_closing(tiny_tokenizer), json_schema=REVIEW, length=8)
+    assert (draft.finish_reason, draft.cut_short, len(draft)) == ("length", True, 8)
+
+
+def test_with_no_length_a_rambling_model_is_made_to_close_each_value(tiny_tokenizer):
+    schema = record(text=TEXT, number=WHOLE, flags=array({"const": 1}), last=TEXT)
+    rules = begin(tiny_tokenizer, json_schema=schema, length=5000, is_open_ended=True)
+    value = json.loads(finish(rules, never_closing(tiny_tokenizer)).text)
+    assert list(value) == ["text", "number", "flags", "last"]
+    assert value["text"] == value["last"] == " day" * 63 and value["number"] == int("1" * 16)
+    assert 40 < len(value["flags"]) < 50
+    for endless in ({"json_schema": array({"$ref": "#"})}, {"regex": ".+"}):
+        rules = begin(tiny_tokenizer, length=5000, is_open_ended=True, **endless)
+        draft = finish(rules, never_closing(tiny_tokenizer))
+        assert draft.finish_reason == "stop" and len(draft) < 530
+
+
+@pytest.mark.parametrize(("fields", "steered"), [((), "a day|the war"), ("text", "the war")])
+def test_steering_acts_only_inside_free_strings(tiny_tokenizer, fields, steered):
+    wanted = '{"title": "a day", "mood": "good day", "text": "the war", "stars": 12, "more": 1}'
+    schema = REVIEW | {"additionalProperties": WHOLE}
+    rules, written = begin(tiny_tokenizer, json_schema=schema, steer_fields=fields, length=99), ""
+    for token in tiny_tokenizer.encode(wanted):
+        written += tiny_tokenizer.decode([token]) if rules.steers() else ""
+        rules.draft.add(Token(token))
+    assert written == steered.replace("|", '"') + '"'  # Whether to close a string is steered too.
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bans_and_required_phrases_hold_inside_json(tiny_tokenizer, seed):
+    writer = babbling(tiny_tokenizer, seed, [*RAMBLING, "\\nwar", "bad", " moon"])
+    options = {"ban": ["war", "bad"], "require": ["moon", "stars|Zoë"], "steer_fields": "text", "length": 90}
+    value = json.loads(write(tiny_tokenizer, writer, json_schema=REVIEW, **options).text)
+    assert value["mood"] == "good day" and not re.search(r"\bwar\b", f"{value['title']} {value['text']}")
+    assert re.search(r"\bmoon\b", value["text"]) and re.search(r"\b(stars|Zoë)\b", value["text"])
+
+
+def test_an_escaped_line_break_hides_no_ban(tiny_tokenizer):
+    writer = reciting(tiny_tokenizer, r'"a\nwar b"', bytewise=True)
+    assert write(tiny_tokenizer, writer, json_schema=TEXT, ban="war").text.startswith(r'"a\n~')
+
+
+def test_a_mask_that_leaves_nothing_ends_the_row(tiny_tokenizer):
+    draft = write(tiny_tokenizer, never_closing(tiny_tokenizer), regex="the war ends", ban="war")
+    assert (draft.text, draft.finish_reason) == ("the", "length")
+
+
+def test_a_fork_has_a_grammar_of_its_own(tiny_tokenizer):
+    writer, other = (babbling(tiny_tokenizer, seed, RAMBLING) for seed in (0, 1))
+    expected = write(tiny_tokenizer, writer, json_schema=REVIEW, length=70).text
+    rules = begin(tiny_tokenizer, json_schema=REVIEW, length=70)
+    for _ in range(20):
+        step(rules, writer)
+    shorter = rules.draft.branch()
+    shorter.take_back(5)
+    for twin in (rules.draft.branch(), shorter):
+        jsonschema.validate(json.loads(finish(rules.fork(twin), other).text), REVIEW)
+    assert finish(rules, writer).text == expected
+
+
+@pytest.mark.parametrize("opens_with_space", [False, True])
+def test_sentencepiece_keeps_to_a_schema(opens_with_space):
+    written = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([PROSE]),
+        model_writer=written,
+        vocab_size=320,
+        model_type="bpe",
+        byte_fallback=True,
+        add_dummy_prefix=opens_with_space,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    tokenizer = SentencePieceTokenizer(written.getvalue())
+    for seed, prompt in enumerate(["", "A:", "A: "]):
+        draft = write(tokenizer, babbling(tokenizer, seed, RAMBLING), prompt, json_schema=REVIEW, length=80)
+        jsonschema.validate(json.loads(draft.text), REVIEW)
+        assert draft.text.startswith('{"title": "')
+
+
+def test_a_tokenizer_like_gpt1s_is_refused():
+    words = tokenizers.CharBPETokenizer(lowercase=True)
+    words.train_from_iterator([PROSE], 100, show_progress=False)
+    with pytest.raises(ValueError, match="changes capitals and spaces"):
+        begin(BPETokenizer(words.to_str().encode()), regex="a+")
+
+
+def nested(depth):
+    return array(nested(depth - 1)) if depth else TEXT
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"json_schema": record(a=array({"type": "strin"}))}, "at #/properties/a/items: Invalid type: strin"),
+        (
+            {"json_schema": record(a=TEXT, b=array(TEXT, uniqueItems=True))},
+            "at #/properties/b: .*uniqueItems",
+        ),
+        (
+            {"json_schema": record(a=TEXT | {"pattern": "x(?=y)"})},
+            "at #/properties/a: look-around.*character 2",
+        ),
+        ({"json_schema": record(a={"$ref": "#/$defs/no"})}, "at #/properties/a: .*does not exist"),
+        ({"json_schema": record(a=WHOLE | {"minimum": 5, "maximum": 1})}, "at #/properties/a: .*minimum"),
+        ({"json_schema": record(a={"$ref": "other.json"})}, "at #/properties/a refers to 'other.json'"),
+        ({"json_schema": {"type": "object", "required": "a"}}, "cannot be used at #: "),
+        ({"json_schema": {"properties": 3}}, "cannot be used at #: "),
+        ({"json_schema": {"enum": ["x" * 50_000]}}, "the limit is 50,000"),
+        ({"json_schema": nested(40)}, "more than 32 deep"),
+        ({"json_schema": REVIEW, "steer_fields": "txet"}, "no field 'txet'.*text"),
+        ({"json_schema": REVIEW, "ban": "Title"}, "key 'title' holds 'title', which is banned"),
+        ({"json_schema": REVIEW, "require": 'say "no"'}, "JSON would escape"),
+        ({"json_schema": REVIEW, "stop": "}"}, "takes no stop"),
+        ({"json_schema": REVIEW, "regex": "a"}, "not both"),
+        ({"json_schema": {"$ref": "#"}}, "no text fits"),
+        ({"regex": r"[^\s\S]"}, "no text fits"),
+        ({"regex": "ab(c"}, "unclosed group, at character 3"),
+        ({"regex": "a" * 10_001}, "1 to 10,000 characters"),
+        ({"regex": "a+", "require": "a"}, "regex takes none"),
+        ({"steer_fields": "text"}, "needs one"),
+        ({"choice": ["good", " "]}, "a choice must have"),
+        ({"choice": ["good", "bad"], "ban": "bad"}, "the choice 'bad' holds 'bad'"),
+    ],
+)
+def test_a_bad_structure_is_refused_at_once_in_one_line(options, cause):
+    with pytest.raises(ValueError, match=cause) as refused:
+        Settings(**options)
+    assert "\n" not in str(refused.value)
+
+
+def test_the_engine_keeps_to_a_schema_in_samples_streams_and_beams(tiny_model):
+    schema = record(a=TEXT, b=WHOLE)
+    options = {"json_schema": schema, "ban": "the", "length": 30, "seed": 0}
+    samples = list(generate_samples(tiny_model, "The", num_samples=4, **options))
+    for sample in samples:
+        jsonschema.validate(json.loads(sample.text), schema)
+    assert "".join(stream_text(tiny_model, "The", **options)) == samples[0].text
+    (best,) = generate_samples(tiny_model, "The", regex=r"(war|moon) \d", beams=2, length=12)
+    assert re.fullmatch(r"(war|moon) \d", best.text)
