@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llguidance
@@ -63,6 +63,16 @@ def _emptiness(schema: Schema | None, pattern: str | None) -> str:
 
 def field_names(schema: Schema | None) -> set[str]:
     return {name for _, part in subschemas(schema) for name in part.get("properties", ())}
+
+
+def without_values(schema: Schema, is_banned: Callable[[str], bool]) -> Schema:
+    """A copy whose enums lack their banned strings, unless they have no others."""
+    schema = json.loads(json.dumps(schema))
+    for _, part in subschemas(schema):
+        values = part.get("enum", ())
+        if kept := [value for value in values if not (isinstance(value, str) and is_banned(value))]:
+            part["enum"] = kept
+    return schema
 
 
 def subschemas(schema: object, place: str = "#", depth: int = 0) -> Iterator[tuple[str, Schema]]:

@@ -36,7 +36,9 @@ class Rules:
             WholeSentences: settings.whole_sentences,
             Structure: settings.json_schema is not None or settings.regex is not None,
         }
-        self._rules = [kind(self) for kind, is_wanted in wanted.items() if is_wanted]
+        self._rules: list[Rule] = []
+        for kind in filter(wanted.get, wanted):
+            self._rules.append(kind(self))  # A rule may ask about those before it.
         # By the number of tokens before them.
         self._avoided: dict[int, tuple[int, ...]] = {}
         self._dictated: dict[int, int] = {}
@@ -146,6 +148,10 @@ class Rules:
         """Whether the text has all that was asked for, its required phrases aside."""
         sentences, structure = self._find(SentenceCount), self._find(Structure)
         return bool(sentences and sentences.is_reached()) or bool(structure and structure.is_whole())
+
+    def is_banned(self, text: str) -> bool:
+        bans = self._find(Bans)
+        return bans is not None and bans.phrases.find(text) is not None
 
     def is_dictated(self) -> bool:
         """Whether a rule chose the newest token."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from decoding.guarantees.grammar import grammar_of
+from decoding.guarantees.grammar import grammar_of, without_values
 from decoding.guarantees.json_position import COMMA, Position
 from decoding.guarantees.matching import matcher_of, vocabulary_of
 from decoding.guarantees.rule import LogProb, Redo, Rule
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 # Where no length is given: how many tokens each of these may take before it is closed.
 _PATIENCE = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
 _CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may have been asked for much.
-_NEAR = 128  # A way to close is kept ready from about this many tokens before the limit.
+_NEAR = 128  # A way to close is kept ready from about this many tokens before the limit,
+_TIGHT = 4  # and checked against the other rules once it leaves fewer than this many to spare.
 
 
 class Structure(Rule):
@@ -31,7 +32,10 @@ class Structure(Rule):
         self._vocabulary = vocabulary_of(draft.tokenizer)
         self._is_json = settings.json_schema is not None
         self._fields = {json.dumps(name, ensure_ascii=False)[1:-1].encode() for name in settings.steer_fields}
-        grammar = grammar_of(settings.json_schema, settings.regex, draft.opening.held_back)
+        schema = settings.json_schema
+        if schema is not None and settings.bans:
+            schema = without_values(schema, rules.is_banned)
+        grammar = grammar_of(schema, settings.regex, draft.opening.held_back)
         self._start = matcher_of(draft.tokenizer, grammar)
         self._matcher = self._start.deep_copy()
         self._positions = [
@@ -139,17 +143,22 @@ class Structure(Rule):
         levels = 1 + len(self._positions[-1].containers)
         if not 0 <= room <= _NEAR + levels * (1 + len(self._closings[0] or ())):
             return None
-        end = [self._vocabulary.eos_token_id]
-        for closing in (earlier[1:], earlier):  # Mostly, the last way still serves.
-            if len(closing) <= room and self._matcher.validate_tokens(closing + end) > len(closing):
-                self._closings[count] = closing
-                return None
-        self._closings[count] = self._find_closing(room)
-        if self._closings[count] is not None or self.rules.is_dictated():
+        # Mostly, the last way still serves.
+        known = (way for way in (earlier[1:], earlier) if len(way) <= room and self._is_closed_by(way))
+        closing = next(known, None)
+        if closing is None:
+            closing = self._find_closing(room)
+        if closing is not None and room - len(closing) < _TIGHT and not self.rules.fits(count, closing):
+            closing = None  # As when the text ends in a banned word, which has no room left to grow.
+        self._closings[count] = closing
+        if closing is not None or self.rules.is_dictated():
             return None
         if self._closings.get(count - 1) is None or not self.rules.fits(count - 1, earlier):
             return None
         return Redo(keep=count - 1, dictate=earlier[:1], finish_reason="" if earlier else "stop")
+
+    def _is_closed_by(self, tokens: list[int]) -> bool:
+        return self._matcher.validate_tokens([*tokens, self._vocabulary.eos_token_id]) > len(tokens)
 
     def _find_closing(self, room: int) -> list[int] | None:
         """At most `room` tokens that make the text whole, or None if none are found."""

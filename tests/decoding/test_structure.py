@@ -141,6 +141,14 @@ def test_bans_and_required_phrases_hold_inside_json(tiny_tokenizer, seed):
     assert re.search(r"\bmoon\b", value["text"]) and re.search(r"\b(stars|Zoë)\b", value["text"])
 
 
+def test_json_is_closed_in_time_without_a_banned_value_or_a_banned_last_word(tiny_tokenizer):
+    writer = reciting(tiny_tokenizer, '{"title": "' + " warm" * 30, bytewise=True)
+    for length in range(70, 75):  # So that the room runs out at each letter of "warm".
+        draft = write(tiny_tokenizer, writer, json_schema=REVIEW, ban=["war", "bad"], length=length)
+        value = json.loads(draft.text)
+        assert value["mood"] == "good day" and "war" not in value["title"].split()
+
+
 def test_an_escaped_line_break_hides_no_ban(tiny_tokenizer):
     writer = reciting(tiny_tokenizer, r'"a\nwar b"', bytewise=True)
     assert write(tiny_tokenizer, writer, json_schema=TEXT, ban="war").text.startswith(r'"a\n~')
