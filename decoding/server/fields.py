@@ -1,12 +1,20 @@
 """From a request's JSON to what it asks for. Nothing here needs the model."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, StrictBool, StrictInt, StrictStr
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+)
 
 from decoding.options import MAX_LENGTH, OPTIONS
 from decoding.server import goal_fields, limits
@@ -32,6 +40,14 @@ TokenIds = Annotated[list[StrictInt], Field(min_length=1)]
 def _several_prompts(given: Any) -> Any:
     is_list_of_prompts = isinstance(given, list) and not (given and isinstance(given[0], int))
     return given if is_list_of_prompts else [given]
+
+
+def _with_plain_role(message: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's "developer" is what templates call "system". The tokenizer checks the rest."""
+    return message | {"role": "system"} if message.get("role") == "developer" else message
+
+
+_Message = Annotated[JsonObject, AfterValidator(_with_plain_role)]
 
 
 class _NamedSchema(BaseModel):
@@ -67,7 +83,10 @@ class _Request(BaseModel):
         BeforeValidator(_several_prompts),
         Expected("a string, token ids, or a list of either"),
     ] = [""]
-    messages: Any = []  # The tokenizer checks them.
+    messages: Annotated[list[_Message], Expected("a list of objects with a role and content")] = []
+    chat_template_kwargs: JsonObject = {}
+    continue_final_message: Flag | None = None
+    add_generation_prompt: Flag | None = None
     length: Annotated[int | None, Whole(0, 2**63 - 1)] = Field(None, validation_alias=AliasChoices(*_LENGTHS))
     n: Annotated[int, Whole(1, limits.CHOICES)] = 1
     best_of: Annotated[int, Whole(1, limits.ROWS)] = 1  # All the candidates of a prompt, as OpenAI counts.
@@ -144,12 +163,15 @@ def _sent(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value not in (None, *_OFF.get(name, ()))}
 
 
-def _check_strings(name: str, value: Any) -> None:
+def _check_strings(name: str, value: Any, depth: int = 0) -> None:
     """Every string in a field, however deep it lies."""
-    try:
-        check_unicode(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-    except RecursionError:
-        raise ValueError(f"{name} is nested too deeply") from None
+    if depth > limits.DEPTH:
+        raise ValueError(f"{name} is nested more than {limits.DEPTH} deep")
+    if isinstance(value, str):
+        check_unicode(name, value)
+    elif isinstance(value, list | dict):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_strings(name, item, depth + 1)
 
 
 def _check_limits(request: _Request, length_field: str, echo: bool, is_chat: bool) -> None:
@@ -172,7 +194,11 @@ def _settings(request: _Request, body: Mapping[str, Any], is_chat: bool) -> Sett
         if "json_schema" in options:
             raise ValueError("give response_format or json_schema, not both")
         options["json_schema"] = schema
+    switches = request.model_dump(
+        include={"continue_final_message", "add_generation_prompt"}, exclude_none=True
+    )
     options |= {
+        "chat_template_kwargs": request.chat_template_kwargs | switches or None,
         "chat": is_chat,
         "num_samples": request.n,
         "best_of": math.ceil(request.best_of / request.n),

@@ -2,6 +2,7 @@
 
 BODY_BYTES = 2**20
 FIELDS = 500
+DEPTH = 100  # Of lists and objects within one another.
 MAX_TOKENS = 2048  # Of a completion. A chat may ask for any number.
 CHOICES = 16  # For one prompt: `n`.
 ROWS = 128  # In one request: its prompts times `n`, or times `best_of`.

@@ -85,3 +85,11 @@ def test_the_server_fills_in_no_length_and_a_chat_may_ask_for_any():
     assert not read_request({}, is_chat=True).settings.given("length")
     assert read_request({"max_tokens": 4096}, is_chat=True).settings.length == 4096
     assert read_request({"max_tokens": 10**9}, is_chat=True).writes
+
+
+def test_a_chats_messages_and_switches_go_on_to_the_template():
+    message = {"role": "user", "name": "Ida", "content": [{"type": "text", "text": "Hello"}]}
+    fields = {"chat_template_kwargs": {"enable_thinking": False}, "continue_final_message": False}
+    asked = read_request({"messages": [message]} | fields, is_chat=True)
+    assert asked.messages == [message]
+    assert asked.settings.chat_template_kwargs == {"enable_thinking": False, "continue_final_message": False}

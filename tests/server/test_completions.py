@@ -3,9 +3,11 @@
 import codecs
 import json
 from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
 import numpy as np
 import openai
+import pydantic
 import pytest
 
 from decoding import About, Classifier, Control, Tone, Topic, generate_samples, generate_text
@@ -247,3 +249,16 @@ def test_a_response_is_a_chats_reply_whole_and_streamed(client, served_model):
         assert "".join(deltas) == stream.get_final_response().output_text == expected.split(expected[-2:])[0]
     with pytest.raises(openai.BadRequestError, match="does not take previous_response_id"):
         client.responses.create(input="And?", previous_response_id=whole.id, **asked)
+
+
+def test_the_openai_package_parses_a_reply_into_a_pydantic_model(client):
+    class Verdict(pydantic.BaseModel):
+        mood: Literal["good", "bad"]
+        sure: bool
+
+    asked = {"model": "tiny", "extra_body": {"seed": 0, "max_tokens": 48}}
+    messages = [{"role": "user", "content": "War?"}]
+    reply = client.chat.completions.parse(messages=messages, response_format=Verdict, **asked)
+    response = client.responses.parse(input=messages, text_format=Verdict, **asked)
+    assert isinstance(response.output_parsed, Verdict)
+    assert reply.choices[0].message.parsed == response.output_parsed

@@ -55,6 +55,7 @@ BAD_FIELDS = [
     ({"discrim": "mood"}, "the head mood needs a class_label"),
     # Past a limit.
     ({"max_tokens": 2049}, "2,048"),
+    ({"about": json.loads("[" * 200 + "]" * 200)}, "about is nested more than 100 deep"),
     ({"n": 17}, "n must be"),
     ({"logprobs": 21}, "logprobs must be"),
     ({"prompt": ["A"] * 43, "n": 3}, "the request asks for 129 texts; the limit is 128"),
