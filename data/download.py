@@ -76,7 +76,7 @@ def _obtain(numbers: Sequence[int]) -> tuple[dict[int, Path], str]:
                 files[number] = _cached_book(number, mirrors)
             except _NoBook as error:
                 missing.append(str(number))
-                causes += error.args
+                causes.extend(error.args)
     books = f"book{'s' * (len(missing) > 1)} {', '.join(missing)}"
     problem = f"could not download {books}: {'; '.join(dict.fromkeys(causes))}"
     return files, f"{problem}. GUTENBERG_MIRROR names another mirror" if missing else ""
