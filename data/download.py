@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import itertools
 import os
 import re
 import shutil
@@ -69,17 +70,16 @@ def with_downloads_restored(paths: Sequence[str]) -> list[str]:
 
 def _obtain(numbers: Sequence[int]) -> tuple[dict[int, Path], str]:
     """The file of each book that can be had, and a message that names the others, if any."""
-    files, missing, causes = {}, [], []
+    files, causes = {}, {}
     with _Mirrors() as mirrors:
         for number in dict.fromkeys(numbers):
             try:
                 files[number] = _cached_book(number, mirrors)
             except _NoBook as error:
-                missing.append(str(number))
-                causes.extend(error.args)
-    books = f"book{'s' * (len(missing) > 1)} {', '.join(missing)}"
-    problem = f"could not download {books}: {'; '.join(dict.fromkeys(causes))}"
-    return files, f"{problem}. GUTENBERG_MIRROR names another mirror" if missing else ""
+                causes[str(number)] = error.args
+    books = f"book{'s' * (len(causes) > 1)} {', '.join(causes)}"
+    why = "; ".join(dict.fromkeys(itertools.chain(*causes.values())))
+    return files, f"could not download {books}: {why}. GUTENBERG_MIRROR names another" if causes else ""
 
 
 def _cached_book(number: int, mirrors: "_Mirrors") -> Path:

@@ -131,7 +131,7 @@ def _flush(file: Path) -> None:
 def discard(path: Path) -> None:
     """Delete a file or a folder if it can be. If not, a later run will try again."""
     with suppress(OSError):
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink()

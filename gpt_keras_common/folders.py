@@ -1,22 +1,9 @@
-"""Folders that are described by a JSON file with a version, and removed whole or not at all."""
+"""Folders that are described by a JSON file with a version."""
 
 import json
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
-
-from gpt_keras_common.files import claim_partial
-
-
-def remove_folder(path: Path) -> None:
-    """Delete a folder, so that a crash half way leaves no damaged one under its name."""
-    hidden = claim_partial(path.parent, path.name)
-    path.rename(hidden)
-    if hidden.is_symlink():
-        hidden.unlink()
-    else:
-        shutil.rmtree(hidden)
 
 
 def write_manifest(path: Path, version: int, **fields: Any) -> None:

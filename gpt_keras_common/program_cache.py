@@ -8,19 +8,20 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from gpt_keras_common import cache
 from gpt_keras_common.files import atomic_write, lack_of_room
 
 _ROOM = 2**28  # The free bytes needed to add programs. A steered program for gpt2 takes 8 MB.
 _PROGRAM = "[0-9a-f]" * 12 + "__*__*__*.pb"  # XLA's names: our prefix, two hashes and the device.
-# A program is a protocol buffer of three fields, which open with these bytes: its key, graph and code.
-_FIELD_TAGS = (b"\x0a", b"\x12", b"\x1a")
+# A program is a protocol buffer of three fields: its key, graph and code. Each opens with a tag and then its
+# length, in seven bits a byte, the lowest first. The eighth bit says that another byte follows.
+_FIELDS = [re.compile(tag + rb"([\x80-\xff]*[\x01-\x7f])") for tag in (rb"\x0a", rb"\x12", rb"\x1a")]
 
 
 def keep_programs() -> None:
@@ -86,28 +87,14 @@ def _folder() -> Path:
 
 def _is_whole(program: Path) -> bool:
     """Whether all its fields are there. Each states its length, so only a few bytes need reading."""
+    end = 0
     with program.open("rb") as file:
-        for tag in _FIELD_TAGS:
-            if file.read(1) != tag:
+        for field in _FIELDS:
+            file.seek(end)
+            if not (head := field.match(file.read(6))):
                 return False
-            length = _read_length(file)
-            if not length:
-                return False
-            file.seek(length, os.SEEK_CUR)
-        return file.tell() == program.stat().st_size
-
-
-def _read_length(file: BinaryIO) -> int | None:
-    """Seven bits a byte, the lowest first. The eighth bit says that another byte follows."""
-    length = 0
-    for shift in range(0, 35, 7):
-        byte = file.read(1)
-        if not byte:
-            break
-        length |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            return length
-    return None
+            end += head.end() + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[1]))
+    return end == program.stat().st_size
 
 
 def _has_room(folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpt_keras_common.folders import remove_folder
+from gpt_keras_common.files import claim_partial, discard
 
 MODEL = "model.keras"
 LORA = "lora.keras"  # In place of the model.
@@ -38,7 +38,8 @@ def remove_checkpoint(checkpoint: Path) -> None:
         for name in _FILES:
             (checkpoint / name).unlink(missing_ok=True)
     else:
-        remove_folder(checkpoint)
+        # Renamed first, so that a crash half way leaves no damaged checkpoint.
+        discard(checkpoint.rename(claim_partial(checkpoint.parent, checkpoint.name)))
 
 
 def obstacles(folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from data.batches import cut_rows, ordered_batches, shuffled_batches
-from data.books import Progress, check_paths
+from data.books import Progress
 from data.corpus import Corpus, is_corpus
 from data.corpus_cache import find_corpus, open_corpus
 from data.recipe import RECIPE_VERSION
@@ -45,8 +45,6 @@ class Run:
         self.settings, self.folder = settings, folder
         self._resume, self._overwrite = resume, overwrite
         self._is_chief = not worker_index()
-        if self._is_chief and not resume:
-            folder.check_free(settings, overwrite)
         self._strategy = choose_strategy()
         replicas = self._strategy.num_replicas_in_sync
         if settings.batch_size % replicas:
@@ -55,8 +53,6 @@ class Run:
             )
 
         checkpoint = latest_checkpoint(folder.checkpoints) if resume else None
-        if not checkpoint:
-            check_paths(settings.data)  # A wrong path fails here, before the slow load.
         self._trainee = open_trainee(
             settings, checkpoint.path if checkpoint else None, self._strategy, progress
         )
@@ -129,7 +125,7 @@ class Run:
             if self._is_chief:
                 stack.enter_context(self.folder.locked())
                 if not self._resume:
-                    self.folder.check_free(self.settings, self._overwrite)  # Setting up took a while.
+                    self.folder.check_free(self.settings, self._overwrite)
                     self.folder.begin(self.settings)
             if not self.history:
                 self.history.append(Record(step=0, validation_perplexity=self._validate(0)))
