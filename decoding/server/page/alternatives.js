@@ -10,12 +10,14 @@ export class Alternatives {
   #popup = byId("alternatives");
   #story;
   #editor;
+  #allows;
   #regrow;
   #underlined = null;
 
-  constructor({ story, editor, regrow }) {
+  constructor({ story, editor, allows, regrow }) {
     this.#story = story;
     this.#editor = editor;
+    this.#allows = allows;
     this.#regrow = regrow;
     moveWithArrows(this.#popup);
     story.addEventListener("change", () => this.close());
@@ -57,7 +59,7 @@ export class Alternatives {
   #open(mark) {
     this.close();
     const { spelled, chance, push, others } = mark.token;
-    const listed = others.some(([other]) => other === spelled) ? [...others] : [...others, [spelled, chance]];
+    const listed = [[spelled, chance], ...others.filter(([other]) => other !== spelled && this.#allows(mark, other))];
     listed.sort(([, one], [, another]) => another - one);
     byId("alternatives-push").textContent = pushInWords(push);
     byId("alternatives-list").replaceChildren(...listed.map((other) => this.#row(mark, ...other)));

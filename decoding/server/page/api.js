@@ -1,6 +1,7 @@
 // The server's routes. docs/serving.md describes them.
 
 const KEY = "gpt-keras/api-key";
+const PATIENCE_MS = 5000; // A server that is frozen keeps its connections open, and never answers.
 
 /** The server did not answer, or stopped in the middle of an answer. */
 export class Disconnected extends Error {}
@@ -30,10 +31,13 @@ export function useKey(key) {
   }
 }
 
-export const readHealth = async () => (await overNetwork(fetch("health"))).json();
+export const readHealth = async () => (await overNetwork(fetch("health", { signal: impatient() }))).json();
 
 /** The model's name, its word lists, heads and controls, and the server's limits. */
-export const readOffer = async () => (await send("v1/steering")).json();
+export const readOffer = async () => (await send("v1/steering", { signal: impatient() })).json();
+
+/** What the model would read of a prompt, a note and a list of entries. */
+export const readContext = async (body) => overNetwork((await post("v1/context", body)).json());
 
 /** A file's text, whatever its encoding, and any notices about how it was read. */
 export async function decodeFile(file) {
@@ -47,12 +51,7 @@ export async function decodeFile(file) {
 
 /** Yields each choice's chunks of a streamed completion. */
 export async function* complete(request, signal) {
-  const response = await send("v1/completions", {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ ...request, stream: true }),
-    signal,
-  });
+  const response = await post("v1/completions", { ...request, stream: true }, signal);
   for await (const line of linesOf(response)) {
     if (!line.startsWith("data:")) continue;
     const data = line.slice("data:".length).trim();
@@ -62,6 +61,15 @@ export async function* complete(request, signal) {
     yield* event.choices;
   }
   throw new Disconnected();
+}
+
+function post(route, body, signal) {
+  const headers = { "Content-Type": "application/json" };
+  return send(route, { method: "POST", headers, body: JSON.stringify(body), signal });
+}
+
+function impatient() {
+  return AbortSignal.timeout(PATIENCE_MS);
 }
 
 async function send(route, { headers, ...options } = {}) {

@@ -1,26 +1,35 @@
 // Continuations side by side, of which the writer may pick one: three of a kind, or steered and unsteered.
+// It fires "change" when they are shown or closed.
 
+import { LARGEST_SEED, goalsInUse } from "./checks.js";
 import { button, byId, make, moveWithArrows } from "./dom.js";
+import { placeIn } from "./insertion.js";
 import { clearAlert, setStatus } from "./messages.js";
 import { Passage } from "./passage.js";
-import { isSteered, unsteered } from "./request.js";
+import { randomSeed, unsteered } from "./request.js";
+import { placeFor } from "./seams.js";
 import { tinted } from "./tints.js";
 
-const SEEDS = 2 ** 32;
-
-export class Choices {
+export class Choices extends EventTarget {
   #tray = byId("choices");
+  #story;
+  #panel;
   #writer;
   #editor;
   #connection;
   #passages = [];
   #place = null;
+  /** Asks for the same kind of continuations again, on another seed. */
+  #again = null;
 
-  constructor({ story, editor, writer, connection }) {
+  constructor({ story, editor, panel, writer, connection }) {
+    super();
+    this.#story = story;
+    this.#panel = panel;
     this.#writer = writer;
     this.#editor = editor;
     this.#connection = connection;
-    story.addEventListener("change", () => this.close()); // They continue a text that is no longer there.
+    story.addEventListener("change", ({ detail }) => this.#followEdit(detail));
     byId("close-choices").addEventListener("click", () => this.close());
     moveWithArrows(byId("cards"));
     this.#tray.addEventListener("keydown", (event) => {
@@ -31,21 +40,31 @@ export class Choices {
     });
   }
 
-  offerThree() {
-    const place = this.#writer.placeAtCursor();
-    const request = this.#writer.requestAt(place);
-    const cards = [0, 1, 2].map((n) => ({ label: "", request: { ...request, seed: (request.seed + n) % SEEDS } }));
-    this.#open("Three ways to go on", place, cards);
+  get isOpen() {
+    return !this.#tray.hidden;
   }
 
-  compare() {
-    const place = this.#writer.placeAtCursor();
-    const request = this.#writer.requestAt(place);
-    if (!isSteered(request)) return setStatus("Nothing steers yet. Add a subject or a tone, and compare again.");
-    this.#open(`With and without steering, both on seed ${request.seed}`, place, [
-      { label: "Steered", request },
-      { label: "Unsteered", request: unsteered(request) },
-    ]);
+  offerThree(place = this.#writer.placeAtCursor(), seed = this.#writer.nextSeed()) {
+    const first = this.#writer.requestAt(place, seed);
+    const requests = [0, 1, 2].map((n) =>
+      first.then((request) => ({ ...request, seed: (seed + n) % (LARGEST_SEED + 1) })),
+    );
+    this.#open("Three ways to go on", place, requests);
+    this.#again = this.offerThree;
+  }
+
+  compare(place = this.#writer.placeAtCursor(), seed = this.#writer.nextSeed()) {
+    const isSteered = goalsInUse(this.#panel.settings).length > 0;
+    if (!isSteered) return setStatus("Nothing steers yet. Add a subject or a tone, and compare again.");
+    const steered = this.#writer.requestAt(place, seed);
+    const heading = `With and without steering, both on seed ${seed}`;
+    this.#open(heading, place, [steered, steered.then(unsteered)], ["Steered", "Unsteered"]);
+    this.#again = this.compare;
+  }
+
+  retry() {
+    const { start, end } = this.#place;
+    this.#again(placeIn(this.#story.text, start, end), randomSeed());
   }
 
   close() {
@@ -57,20 +76,32 @@ export class Choices {
     this.#tray.hidden = true;
     this.#editor.point(null);
     if (this.#connection.isReady) setStatus("Ready.");
+    this.dispatchEvent(new Event("change"));
   }
 
-  #open(heading, place, cards) {
+  /** Their place moves with the text around it, and goes after whatever is typed at it. */
+  #followEdit({ cause, start, end, text }) {
+    if (cause === "load") this.close();
+    if (!this.isOpen) return;
+    const moved = (position) => (position < start ? position : Math.max(position, end) + text.length - (end - start));
+    this.#place = { ...this.#place, start: moved(this.#place.start), end: moved(this.#place.end) };
+    this.#editor.point(this.#place.start);
+  }
+
+  #open(heading, place, requests, labels = []) {
     this.close();
     clearAlert("request");
+    this.#story.expect(null);
     this.#place = place;
-    this.#passages = cards.map(({ request }) => new Passage(request));
+    this.#passages = requests.map((request) => new Passage(request));
     byId("choices-heading").textContent = heading;
-    byId("cards").replaceChildren(...cards.map(({ label }, index) => this.#card(index, label)));
+    byId("cards").replaceChildren(...requests.map((_, index) => this.#card(index, labels[index])));
     this.#tray.hidden = false;
     this.#editor.reveal(place.start);
     this.#editor.point(place.start);
     byId("cards").firstChild.focus();
     setStatus("Writing… You can pick one at any time.");
+    this.dispatchEvent(new Event("change"));
   }
 
   #card(index, label) {
@@ -101,12 +132,15 @@ export class Choices {
       if (this.#passages.every((each) => each.error && !each.text)) this.close();
       else if (this.#connection.isReady) setStatus("Pick one, or close them to keep the story as it is.");
     }
-    if (passage.error) this.#connection.report(passage.error, "A continuation failed");
+    if (passage.error)
+      this.#connection.report(passage.error, passage.text ? "One was cut short" : "Nothing was written");
   }
 
   #pick(passage) {
     this.#passages = this.#passages.filter((other) => other !== passage);
     this.close();
-    this.#writer.follow(passage, this.#place);
+    const end = placeFor(this.#story.text, this.#place.end); // Typing may have left it inside a word.
+    const start = this.#place.start === this.#place.end ? end : this.#place.start;
+    this.#writer.follow(passage, { ...this.#place, start, end });
   }
 }

@@ -1,41 +1,48 @@
-// Whether the server is there and ready. It keeps trying until it is, and says what it is waiting for.
+// Whether the server is there and ready. It keeps asking, and says what is so. It fires "change" when that differs.
 
 import { Disconnected, Refusal, hasKey, readHealth, readOffer, useKey } from "./api.js";
 import { byId } from "./dom.js";
 import { clearAlert, setStatus, showAlert } from "./messages.js";
 
-const POLL_MS = 1000;
+const POLL_MS = { ready: 2000, waiting: 1000 };
 const UNAUTHORIZED = 401;
-const LOADING = 503;
 const NO_ANSWER = "The server is not answering. Your text is still here, and you can go on typing.";
 
 export class Connection extends EventTarget {
   /** What `readOffer` last gave. */
   offer = null;
   isReady = false;
-  #isTrying = false;
   #needsKey = false;
+  #waitingFor = null;
+  #endPause = () => {};
 
-  async establish() {
-    if (this.#isTrying) return;
-    this.#isTrying = true;
-    this.#setReady(false);
-    while (!(await this.#tryOnce())) await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    this.#isTrying = false;
-    clearAlert("connection");
-    clearAlert("early");
-    this.#setReady(true);
+  constructor() {
+    super();
+    // The dialog stays until a key is accepted, so that a second try is not typed into the story.
+    byId("key-form").addEventListener("submit", (event) => {
+      event.preventDefault();
+      useKey(byId("key-text").value.trim());
+      byId("key-text").value = "";
+      byId("key-about").textContent = "Trying it…";
+      this.#endPause();
+    });
   }
 
-  /** Says what went wrong with a request, and connects again if the server has gone or been restarted. */
-  report(error, failure) {
-    if (error instanceof Disconnected) {
-      showAlert("request", `${failure}: the connection was lost.`);
-      this.establish();
-    } else {
-      showAlert("request", `${failure}: ${error.message.replace(/\.?$/, ".")}`);
-      if ([UNAUTHORIZED, LOADING].includes(error.status)) this.establish();
+  async watch() {
+    for (;;) {
+      await this.#ask();
+      await new Promise((resolve) => {
+        this.#endPause = resolve;
+        setTimeout(resolve, this.isReady ? POLL_MS.ready : POLL_MS.waiting);
+      });
     }
+  }
+
+  /** Says what went wrong with a request, and looks at once whether the server has gone or been restarted. */
+  report(error, failure) {
+    const cause = error instanceof Disconnected ? "the connection was lost" : error.message;
+    showAlert("request", `${failure}: ${cause.replace(/\.?$/, ".")}`);
+    this.#endPause();
   }
 
   /** For a writer who asks for text too early. If the dialog for the key was closed, this brings it back. */
@@ -44,49 +51,44 @@ export class Connection extends EventTarget {
     else showAlert("early", "The model is not ready yet. This notice goes when it is.");
   }
 
-  async #tryOnce() {
+  async #ask() {
     try {
       const health = await readHealth();
-      if (health.status === "loading") {
-        clearAlert("connection");
-        setStatus(`The server is ${health.message}. You can type in the meantime.`);
-        return false;
-      }
-      this.offer = await readOffer();
-      return true;
+      if (health.status === "loading") this.#wait(`The server is ${health.message}. You can type in the meantime.`);
+      else this.#accept(await readOffer());
     } catch (error) {
-      if (error.status === UNAUTHORIZED) {
-        setStatus("Waiting for the API key…");
-        this.#needsKey = true;
-        await askForKey();
-        this.#needsKey = false;
-      } else if (error instanceof Refusal) {
-        showAlert("connection", `The server refused this page: ${error.message}`);
-      } else {
-        clearAlert("request");
-        showAlert("connection", NO_ANSWER);
-        setStatus("Trying to reach the server…");
-      }
-      return false;
+      if (error.status === UNAUTHORIZED) this.#askForKey();
+      else if (error instanceof Refusal) this.#wait("Waiting for the server…", `The server said: ${error.message}.`);
+      else this.#wait("Trying to reach the server…", NO_ANSWER);
     }
   }
 
-  #setReady(isReady) {
-    this.isReady = isReady;
+  #accept(offer) {
+    if (this.isReady && JSON.stringify(offer) === JSON.stringify(this.offer)) return;
+    for (const subject of ["connection", "early", "request"]) clearAlert(subject);
+    if (this.#needsKey) byId("key").close();
+    this.#needsKey = false;
+    this.offer = offer;
+    this.isReady = true;
     this.dispatchEvent(new Event("change"));
   }
-}
 
-function askForKey() {
-  byId("key-about").textContent = hasKey()
-    ? "That key was not accepted."
-    : "It is the one that the server was started with. This tab keeps it until it is closed.";
-  byId("key-text").value = "";
-  byId("key").showModal();
-  return new Promise((resolve) => {
-    byId("key-form").onsubmit = () => {
-      useKey(byId("key-text").value.trim());
-      resolve();
-    };
-  });
+  #wait(status, alert = null) {
+    if (status === this.#waitingFor && !this.isReady) return; // An alert that was dismissed stays away.
+    this.#waitingFor = status;
+    setStatus(status);
+    if (alert) showAlert("connection", alert);
+    else clearAlert("connection");
+    this.isReady = false;
+    this.dispatchEvent(new Event("change"));
+  }
+
+  #askForKey() {
+    this.#wait("Waiting for the API key…");
+    byId("key-about").textContent = hasKey()
+      ? "That key was not accepted."
+      : "It is the one that the server was started with. This tab keeps it until it is closed.";
+    if (!this.#needsKey) byId("key").showModal();
+    this.#needsKey = true;
+  }
 }

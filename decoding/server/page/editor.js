@@ -21,7 +21,6 @@ export class Editor {
     this.#story = story;
     story.addEventListener("change", (event) => this.#show(event.detail));
     this.area.addEventListener("input", (event) => this.#takeTyping(event));
-    this.area.addEventListener("beforeinput", (event) => this.#takeUndoFromMenu(event));
     this.area.addEventListener("compositionstart", () => (this.#isComposing = true));
     this.area.addEventListener("compositionend", () => (this.#isComposing = false));
     // A browser scrolls the text area to a new line before the backdrop has made room for it.
@@ -78,13 +77,6 @@ export class Editor {
     const step = goesOn ? last.step : Symbol();
     this.#lastTyping = { step, kind: event.inputType, cursor: this.cursor, time: event.timeStamp };
     this.#story.replace({ ...change, step, cause: "typing" });
-  }
-
-  #takeUndoFromMenu(event) {
-    if (!event.inputType.startsWith("history")) return;
-    event.preventDefault();
-    if (event.inputType === "historyUndo") this.#story.undo();
-    else this.#story.redo();
   }
 
   #show({ cause, start, end, text }) {

@@ -1,53 +1,65 @@
-// One passage's changes to the story, which are one step to undo.
-//
-// Its place is { start, end, lead }: it replaces the text from `start` to `end`, and begins with the token `lead`
-// if the writer picked one. Nothing is replaced until the model answers, so a request that fails loses no text.
+// One passage's changes to the story, which are one step to undo. Nothing is replaced until the model answers, so a
+// request that fails loses no text.
 
-import { spaceBetween } from "./seams.js";
+import { joined } from "./seams.js";
+
+const SIDE_CHARACTERS = 200;
+
+/**
+ * Where a passage goes: in the place of the text from `start` to `end`. `asked` is how the text before it ended when
+ * it was asked for. If the writer picked its first token, that is `lead`, and it carries on the passage with the id
+ * `passage`, of which the text `kept` stays.
+ */
+export function placeIn(text, start, end = start) {
+  return { start, end, asked: sideBefore(text, start), lead: null, passage: Math.random(), kept: "" };
+}
 
 export class Insertion {
   #story;
   #place;
-  #seed;
   #step = Symbol();
-  #id = Math.random();
-  #tokensPlaced = 0;
-  #tokensEnd;
+  #sides;
+  #placed = [];
 
-  constructor(story, place, seed) {
+  constructor(story, place) {
     this.#story = story;
     this.#place = { ...place };
-    this.#seed = seed;
-    this.#tokensEnd = place.start;
+    const following = story.text.slice(place.end, place.end + SIDE_CHARACTERS);
+    this.#sides = { asked: place.asked, before: sideBefore(story.text, place.start), following };
   }
 
-  /** Adds those of the passage's `tokens` that are not in the story yet. */
-  catchUp(tokens) {
-    const { lead, end } = this.#place;
-    const fresh = (lead ? [lead, ...tokens] : tokens).slice(this.#tokensPlaced);
-    if (fresh.length === 0) return;
+  /** Changes as little of the story as it takes to hold all that the passage has so far. */
+  catchUp({ tokens, request }) {
+    const { lead, passage } = this.#place;
+    const pieces = joined(lead ? [lead, ...tokens] : tokens, this.#sides);
+    const isPlaced = ({ text, token }, index) =>
+      this.#placed[index]?.text === text && this.#placed[index].token === token;
+    const firstFresh = pieces.findIndex((piece, index) => !isPlaced(piece, index));
+    if (firstFresh < 0) return;
+
     let text = "";
     const marks = [];
-    for (const token of fresh) {
-      marks.push({ start: text.length, end: text.length + token.text.length, passage: this.#id, token });
-      text += token.text;
+    for (const { text: own, token } of pieces.slice(firstFresh)) {
+      if (token) marks.push({ start: text.length, end: text.length + own.length, passage, token });
+      text += own;
     }
-
-    // From `start` to `end` is the old passage at first, and afterwards the space that was added, if any.
-    const start = this.#tokensEnd;
-    const space = spaceBetween(text, this.#story.text.slice(end));
-    this.#tokensPlaced += fresh.length;
-    this.#tokensEnd += text.length;
-    this.#place.end = this.#tokensEnd + space.length;
+    const start = this.#place.start + pieces.slice(0, firstFresh).reduce((size, piece) => size + piece.text.length, 0);
+    const { end } = this.#place;
+    this.#placed = pieces;
+    this.#place.end = start + text.length;
     this.#story.replace({
       start,
       end,
-      text: text + space,
+      text,
       cause: "model",
-      cursor: this.#tokensEnd,
+      cursor: start + (marks.at(-1)?.end ?? 0),
       marks,
-      latest: { ...this.#place, seed: this.#seed },
+      latest: { place: { ...this.#place, asked: this.#sides.before }, request },
       step: this.#step,
     });
   }
+}
+
+function sideBefore(text, position) {
+  return text.slice(Math.max(0, position - SIDE_CHARACTERS), position);
 }

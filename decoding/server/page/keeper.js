@@ -7,8 +7,10 @@ import { difference } from "./story.js";
 
 const SAVE_DELAY_MS = 400;
 const NOT_KEPT = "This browser has no room to keep the story, or forbids it. Save it as a file, or delete another.";
+const DELETED = "Another tab deleted this story. It is still open here, and is kept again if you change it.";
 
-const EXAMPLE = {
+export const EXAMPLE = {
+  id: "example",
   title: "The garden",
   text:
     "My grandmother's garden ran all the way down to the cliff. On summer evenings we sat under the pear tree " +
@@ -56,7 +58,7 @@ export class Keeper {
   open(story) {
     this.#use(story.id ?? storage.newId(), story.revision ?? null);
     this.#isUnsaved = false;
-    clearAlert("storage");
+    for (const subject of ["storage", "deleted", "tabs"]) clearAlert(subject);
     this.#showTitle(story.title);
     this.#panel.load(story.settings);
     this.#story.load(story.text, storage.readMarks(story));
@@ -86,7 +88,7 @@ export class Keeper {
       return false;
     }
     this.#isUnsaved = false;
-    clearAlert("storage");
+    for (const subject of ["storage", "deleted"]) clearAlert(subject);
     return true;
   }
 
@@ -99,7 +101,12 @@ export class Keeper {
   #followOtherTab() {
     if (this.#isUnsaved) return; // The next save finds the clash.
     const stored = storage.readStory(this.id);
+    if (!stored && this.#revision !== null) {
+      this.#revision = null;
+      showAlert("deleted", DELETED);
+    }
     if (!stored || stored.revision === this.#revision) return;
+    clearAlert("deleted");
     this.#revision = stored.revision;
     this.#showTitle(stored.title);
     this.#panel.load(stored.settings);

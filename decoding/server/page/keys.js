@@ -12,8 +12,8 @@ const KEYS = {
   retry: { meaning: "Write the last passage again", keys: ["Alt+Enter"] },
   stop: { meaning: "Stop, or close", keys: ["Escape"] },
   alternatives: { meaning: "Other words for the one at the cursor", keys: ["Ctrl+/", "F8"] },
-  undo: { meaning: "Undo", keys: ["Ctrl+Z"], leftToOtherFields: true },
-  redo: { meaning: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], leftToOtherFields: true },
+  undo: { meaning: "Undo", keys: ["Ctrl+Z"] },
+  redo: { meaning: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"] },
   "save-file": { meaning: "Save as a text file", keys: ["Ctrl+S"] },
 };
 
@@ -29,13 +29,18 @@ export function bindKeys(actions) {
   }
 
   document.addEventListener("keydown", (event) => {
-    if (event.isComposing || document.querySelector("dialog[open]")) return;
     const action = Object.keys(KEYS).find((name) => KEYS[name].keys.includes(nameOf(event)));
-    const isInOtherField = event.target.matches("input:read-write, textarea:not(#story)");
-    if (!action || (KEYS[action].leftToOtherFields && isInOtherField)) return;
+    const isHistory = action === "undo" || action === "redo";
+    if (!action || event.isComposing || (document.querySelector("dialog[open]") && !isHistory)) return;
     event.preventDefault();
     // Holding undo down goes back and back, but holding "write" down must not ask again and again.
-    if (!event.repeat || action === "undo" || action === "redo") actions[action]();
+    if (!event.repeat || isHistory) actions[action]();
+  });
+  // Undo and Redo in the browser's menus.
+  document.addEventListener("beforeinput", (event) => {
+    if (!event.inputType.startsWith("history")) return;
+    event.preventDefault();
+    actions[event.inputType === "historyUndo" ? "undo" : "redo"]();
   });
 }
 

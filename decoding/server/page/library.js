@@ -1,12 +1,14 @@
 // The list of stories, and stories as text files.
 
-import { decodeFile } from "./api.js";
 import { button, byId, make } from "./dom.js";
-import { clearAlert, setStatus, showAlert } from "./messages.js";
+import { pickFileWith, readFile, saveFile } from "./files.js";
+import { EXAMPLE } from "./keeper.js";
+import { clearAlert, setStatus } from "./messages.js";
 import * as storage from "./storage.js";
 
 const BLANK = { title: "", text: "", settings: {} };
 const PREVIEW_CHARACTERS = 100;
+const DATES = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export class Library {
   #story;
@@ -20,19 +22,8 @@ export class Library {
     this.#keeper = keeper;
     this.#connection = connection;
     byId("new-story").addEventListener("click", () => this.#switchTo(BLANK));
-    byId("open-file").addEventListener("click", () => byId("file").click());
-    byId("file").addEventListener("change", ({ target }) => {
-      if (target.files.length > 0) this.#openFile(target.files[0]);
-      target.value = ""; // So that the same file can be chosen again.
-    });
-    // Left to itself, a browser would leave the page to show a file that is dropped on it.
-    const hasFile = (event) => event.dataTransfer.types.includes("Files");
-    document.addEventListener("dragover", (event) => hasFile(event) && event.preventDefault());
-    document.addEventListener("drop", (event) => {
-      if (!hasFile(event)) return;
-      event.preventDefault();
-      this.#openFile(event.dataTransfer.files[0]);
-    });
+    pickFileWith("open-file", "file", (file) => this.openFile(file));
+    window.addEventListener("storage", () => byId("stories").open && this.#list());
   }
 
   show() {
@@ -42,27 +33,19 @@ export class Library {
   }
 
   saveFile() {
-    const name = `${this.#keeper.title || "Untitled"}.txt`;
-    const url = URL.createObjectURL(new Blob([this.#story.text], { type: "text/plain;charset=utf-8" }));
-    make("a", { href: url, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(url), 60_000);
-    setStatus(`${name} went to your downloads.`);
+    saveFile(`${this.#keeper.title || "Untitled"}.txt`, this.#story.text, "text/plain");
   }
 
-  async #openFile(file) {
+  async openFile(file) {
     clearAlert("request");
-    const failure = `${file.name} was not opened`;
-    if (!this.#connection.isReady) return showAlert("request", `${failure}: the server is not ready to read it.`);
-    const limit = this.#connection.offer.limits.body_bytes;
-    if (file.size > limit) return showAlert("request", `${failure}: it has over ${limit.toLocaleString("en")} bytes.`);
     try {
-      const { text, notices } = await decodeFile(file);
+      const { text, notices } = await readFile(file, this.#connection);
       if (!this.#mayLeave()) return;
       this.#keeper.openAndSave({ ...BLANK, title: file.name.replace(/\.[^.]*$/, ""), text });
       this.#editor.focus();
       setStatus([`Opened ${file.name}`, ...notices].join(". ") + ".");
     } catch (error) {
-      this.#connection.report(error, failure);
+      this.#connection.report(error, `${file.name} was not opened`);
     }
   }
 
@@ -88,6 +71,7 @@ export class Library {
 
   #list() {
     const { stories, unread } = storage.listStories();
+    if (!stories.some((story) => story.id === EXAMPLE.id)) stories.push(EXAMPLE);
     byId("story-list").replaceChildren(...stories.map((story) => this.#row(story)));
     const notice = `${unread} more cannot be read by this version of the page, and will be left untouched.`;
     if (unread > 0) byId("story-list").append(make("li", { class: "hint" }, notice));
@@ -95,7 +79,8 @@ export class Library {
 
   #row(story) {
     const title = story.title || "Untitled";
-    const date = new Date(story.changed).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+    const isStored = story !== EXAMPLE;
+    const date = isStored ? DATES.format(story.changed) : "An example";
     const opener = button(
       { class: "quiet story", "aria-current": story.id === this.#keeper.id },
       () => this.#switchTo(story),
@@ -103,6 +88,6 @@ export class Library {
       make("span", { class: "hint" }, `${date} · ${story.text.slice(0, PREVIEW_CHARACTERS)}`),
     );
     const deleter = button({ class: "quiet", "aria-label": `Delete ${title}` }, () => this.#delete(story), "Delete");
-    return make("li", {}, opener, deleter);
+    return make("li", {}, opener, isStored ? deleter : "");
   }
 }

@@ -4,13 +4,19 @@ import { Alternatives } from "./alternatives.js";
 import { Choices } from "./choices.js";
 import { showCommand } from "./command.js";
 import { Connection } from "./connection.js";
-import { byId, setEnabled } from "./dom.js";
+import { byId, isField, setEnabled } from "./dom.js";
 import { Editor } from "./editor.js";
+import { FieldUndo } from "./field-undo.js";
+import { takeDroppedFiles } from "./files.js";
+import { keepTypingInStory } from "./focus.js";
 import { Keeper } from "./keeper.js";
 import { bindKeys, keyFor } from "./keys.js";
 import { Library } from "./library.js";
 import { setStatus } from "./messages.js";
 import { Panel } from "./panel.js";
+import { People } from "./people.js";
+import { showReading } from "./reading.js";
+import { contextFor, draftFor } from "./request.js";
 import { Story } from "./story.js";
 import { Writer } from "./writer.js";
 
@@ -18,30 +24,39 @@ const connection = new Connection();
 const story = new Story();
 const panel = new Panel();
 const editor = new Editor(story);
+const fieldUndo = new FieldUndo(story);
 const keeper = new Keeper({ story, panel });
 const library = new Library({ story, editor, keeper, connection });
+const people = new People({ panel, keeper, connection });
 const writer = new Writer({ story, editor, panel, connection });
-const choices = new Choices({ story, editor, writer, connection });
-const alternatives = new Alternatives({ story, editor, regrow: withModel((...picked) => writer.regrow(...picked)) });
+const choices = new Choices({ story, editor, panel, writer, connection });
+const alternatives = new Alternatives({
+  story,
+  editor,
+  allows: (...other) => writer.allows(...other),
+  regrow: withModel((...picked) => writer.regrow(...picked)),
+});
 
 // By the id of the button, where there is one.
 const actions = {
   write: withModel(() => writer.write()),
   three: withModel(() => choices.offerThree()),
   compare: withModel(() => choices.compare()),
-  retry: withModel(() => writer.retry()),
+  retry,
   stop,
   alternatives: () => {
     writer.stop();
     alternatives.openAtCursor();
   },
-  undo: () => story.undo(),
-  redo: () => story.redo(),
+  undo: () => travel("undo"),
+  redo: () => travel("redo"),
   "save-file": () => library.saveFile(),
   "show-stories": () => library.show(),
   "show-help": () => byId("help").showModal(),
   "show-panel": () => showPanel(!document.body.classList.contains("panel-open")),
-  "show-command": showSettingsAsCommand,
+  "show-people": () => people.show(),
+  "show-reading": withOffer(showWhatIsRead, "What the model reads is not known"),
+  "show-command": withOffer(showSettingsAsCommand, "There is no command"),
 };
 
 function stop() {
@@ -50,14 +65,35 @@ function stop() {
   alternatives.close();
 }
 
+function retry() {
+  if (!connection.isReady) connection.remind();
+  else if (choices.isOpen) choices.retry();
+  else withModel(() => writer.retry())();
+}
+
+/** Undo and redo act on the field that has the focus, or else on the story if that is in reach. */
+function travel(direction) {
+  const focused = document.activeElement;
+  if (isField(focused) && focused !== editor.area) fieldUndo[direction](focused);
+  else if (!document.querySelector("dialog[open]")) story[direction]();
+}
+
 /** An action that asks the model for text. It ends whatever was asked before. */
 function withModel(action) {
   return (...given) => {
-    if (!connection.isReady) return connection.remind();
+    if (!connection.isReady) {
+      story.expect(null);
+      return connection.remind();
+    }
     stop();
     showPanel(false);
     action(...given);
   };
+}
+
+/** An action that needs to know the server's model and limits. */
+function withOffer(action, failure) {
+  return () => (connection.offer ? action().catch((error) => connection.report(error, failure)) : connection.remind());
 }
 
 function showPanel(isShown) {
@@ -66,13 +102,17 @@ function showPanel(isShown) {
   byId("show-panel").textContent = isShown ? "Story" : "Steering";
 }
 
-function showSettingsAsCommand() {
-  if (!connection.offer) return connection.remind();
-  const { latest } = story.state;
-  const request = writer.requestAt(latest ?? writer.placeAtCursor(), latest?.seed);
-  const about = latest
-    ? "These settings, with the last passage's seed and the text before it."
-    : "These settings, with the text before the cursor.";
+async function showWhatIsRead() {
+  const place = writer.placeAtCursor();
+  const textBefore = story.text.slice(0, place.start);
+  const { request, entries } = draftFor(panel.settings, story.text, place, null, connection.offer.limits);
+  showReading(textBefore, request, await contextFor(request, entries));
+}
+
+async function showSettingsAsCommand() {
+  const last = story.state.latest?.request;
+  const request = last ?? (await writer.requestAt(writer.placeAtCursor()));
+  const about = last ? "It writes the last passage again." : "It has these settings, and the text before the cursor.";
   showCommand(request, connection.offer, `${about} It is for bash, zsh or a shell like them.`);
 }
 
@@ -80,7 +120,7 @@ function showButtons() {
   byId("write-label").textContent = writer.isWriting ? "Stop" : "Write";
   byId("write-key").textContent = keyFor(writer.isWriting ? "stop" : "write");
   for (const id of ["write", "three", "compare"]) setEnabled(byId(id), connection.isReady);
-  setEnabled(byId("retry"), connection.isReady && story.state.latest !== null);
+  setEnabled(byId("retry"), connection.isReady && (choices.isOpen || story.state.latest !== null));
   setEnabled(byId("undo"), story.canUndo);
   setEnabled(byId("redo"), story.canRedo);
 }
@@ -91,18 +131,27 @@ function showConnection() {
   panel.showOffer(connection.offer);
   const byKey = `Press ${keyFor("write")}, and the model writes on from the cursor.`;
   const byTouch = "Tap Write to go on from the cursor.";
-  setStatus(`Ready. ${matchMedia("(pointer: coarse)").matches ? byTouch : byKey}`);
+  if (!writer.isWriting) setStatus(`Ready. ${matchMedia("(pointer: coarse)").matches ? byTouch : byKey}`);
 }
 
-const clicks = { ...actions, write: () => (writer.isWriting ? stop() : actions.write()) };
+const clicks = {
+  ...actions,
+  write: () => (writer.isWriting ? stop() : actions.write()),
+  undo: () => story.undo(),
+  redo: () => story.redo(),
+};
 for (const [id, action] of Object.entries(clicks)) {
   if (byId(id)?.matches("button")) byId(id).addEventListener("click", () => action());
 }
 bindKeys(actions);
+keepTypingInStory(editor);
+takeDroppedFiles((file) => (/\.json$/i.test(file.name) ? people.import(file) : library.openFile(file)));
 editor.area.addEventListener("click", (event) => panel.settings.tinted && alternatives.openAtClick(event));
+// The last passage's request no longer stands for the settings.
+panel.addEventListener("change", () => story.expect(story.state.latest?.place ?? null));
 connection.addEventListener("change", showConnection);
-for (const part of [connection, story, writer]) part.addEventListener("change", showButtons);
+for (const part of [connection, story, writer, choices]) part.addEventListener("change", showButtons);
 
 keeper.resume();
 editor.focus();
-connection.establish();
+connection.watch();

@@ -1,12 +1,14 @@
-// The settings beside the story. It fires "change" when the writer changes one.
+// The settings beside the story. It fires "change" when the writer changes one, and "load" for another story's.
 
 import { button, byId, make } from "./dom.js";
+import { phrasesIn } from "./phrases.js";
 import { DEFAULT_SETTINGS } from "./request.js";
 
 const DESCRIPTIONS = {
   about: { noun: "subject", example: "a storm at sea" },
   tone: { noun: "tone", example: "ominous" },
 };
+const PHRASES_SHOWN = 40;
 const ASSET_NOUNS = { bag_of_words: "word list", discrim: "head", control: "control" };
 
 export class Panel extends EventTarget {
@@ -16,10 +18,7 @@ export class Panel extends EventTarget {
   constructor() {
     super();
     for (const field of this.#fields) {
-      field.addEventListener("input", () => {
-        this.settings[field.name] = valueOf(field);
-        this.#changed();
-      });
+      field.addEventListener("input", () => this.set(field.name, valueOf(field)));
     }
     for (const field of Object.keys(DESCRIPTIONS)) {
       byId(`add-${field}`).addEventListener("click", () => this.#add({ field, text: "" }));
@@ -41,7 +40,13 @@ export class Panel extends EventTarget {
     }
     for (const row of document.querySelectorAll("#panel .goal")) row.remove();
     for (const goal of this.settings.goals) this.#showGoal(goal);
-    this.#showTints();
+    this.#showEffects();
+    this.dispatchEvent(new Event("load"));
+  }
+
+  set(name, value) {
+    this.settings[name] = value;
+    this.#changed();
   }
 
   showOffer({ bags, heads, controls, tones }) {
@@ -74,10 +79,10 @@ export class Panel extends EventTarget {
     row.addEventListener("change", label);
     label();
 
-    const remove = () => {
+    const remove = ({ detail: clicks }) => {
       this.settings.goals = this.settings.goals.filter((other) => other !== goal);
       row.remove();
-      byId(`add-${kind}`).focus();
+      if (clicks === 0) byId(`add-${kind}`).focus();
       this.#changed();
     };
     const name =
@@ -121,14 +126,22 @@ export class Panel extends EventTarget {
     return make("div", { class: "line hint" }, "away", slider, "toward", number);
   }
 
-  #showTints() {
+  #showEffects() {
     document.body.classList.toggle("tinted", this.settings.tinted);
+    for (const name of ["require", "ban"]) showPhrases(byId(`${name}-read`), phrasesIn(this.settings[name]));
+    byId("entry-count").textContent = this.settings.entries.length || "";
   }
 
   #changed() {
-    this.#showTints();
+    this.#showEffects();
     this.dispatchEvent(new Event("change"));
   }
+}
+
+function showPhrases(list, phrases) {
+  list.replaceChildren(...phrases.slice(0, PHRASES_SHOWN).map((phrase) => make("li", { dir: "auto" }, phrase)));
+  const more = phrases.length - PHRASES_SHOWN;
+  if (more > 0) list.append(make("li", { class: "hint" }, `and ${more.toLocaleString("en")} more`));
 }
 
 function valueOf(field) {

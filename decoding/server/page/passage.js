@@ -8,12 +8,13 @@ export class Passage extends EventTarget {
   hasEnded = false;
   wasStopped = false;
   error = null;
+  request = null;
   #stopper = new AbortController();
 
+  /** `request` may be a promise of one. */
   constructor(request) {
     super();
-    this.request = request;
-    this.#receive();
+    this.#receive(request);
   }
 
   get text() {
@@ -27,8 +28,9 @@ export class Passage extends EventTarget {
     this.#end();
   }
 
-  async #receive() {
+  async #receive(request) {
     try {
+      this.request = await request;
       for await (const chunk of complete(this.request, this.#stopper.signal)) {
         if (this.hasEnded) return;
         if (!chunk.text) continue;

@@ -1,6 +1,13 @@
 // From a story's settings and its text to a request for /v1/completions.
 
+import { readContext } from "./api.js";
+import { checkSettings, goalsInUse } from "./checks.js";
+import { calledUp, textOf } from "./entries.js";
+import { stillRequired } from "./guarantees.js";
+import { phrasesIn } from "./phrases.js";
+
 const ALTERNATIVES = 7;
+const MOST_ENTRIES = 100; // That the server tries to fit in.
 const CHARACTERS_IN_A_TOKEN = 3.8; // A little under English prose's, so that the estimate errs toward fitting.
 const TOKENS_FOR_DESCRIPTIONS = 48;
 const GOAL_FIELDS = ["about", "tone", "bag_of_words", "discrim", "control"];
@@ -11,6 +18,7 @@ export const DEFAULT_SETTINGS = {
   require: "",
   ban: "",
   note: "",
+  entries: [],
   length: 60,
   temperature: 1,
   top_p: 0.9,
@@ -24,10 +32,30 @@ export function randomSeed() {
   return Math.floor(Math.random() * 1_000_000);
 }
 
-export function requestFor(settings, textBefore, seed, limits) {
+/** For a passage at `place` in the text. The entries that are called up join its note, as far as they fit. */
+export async function requestFor(settings, text, place, seed, limits) {
+  const { request, entries } = draftFor(settings, text, place, seed, limits);
+  return entries.length > 0 ? { ...request, note: (await contextFor(request, entries)).note || null } : request;
+}
+
+/** What the model reads of a drafted request, and the entries that are `leftOut`. */
+export async function contextFor({ prompt, note, about, tone }, entries) {
+  const context = await readContext({ prompt, note, about, tone, entries: entries.slice(0, MOST_ENTRIES).map(textOf) });
+  return { ...context, leftOut: entries.filter((_, number) => !context.entries.includes(number)) };
+}
+
+/** The request with the writer's own note, and the entries that are called up. */
+export function draftFor(settings, text, { start, lead, kept }, seed, limits) {
+  checkSettings(settings, limits);
+  const textBefore = text.slice(0, start) + (lead?.text ?? "");
+  const entries = calledUp(settings.entries, textBefore);
   const length = settings.length ?? DEFAULT_SETTINGS.length;
-  const note = settings.note.trim();
-  const room = (limits.context - TOKENS_FOR_DESCRIPTIONS - length) * CHARACTERS_IN_A_TOKEN - note.length;
+  const note = settings.note.trim().toWellFormed();
+  const noteSize = Math.min(
+    note.length + entries.map(textOf).join().length,
+    limits.note_tokens * CHARACTERS_IN_A_TOKEN,
+  );
+  const room = (limits.context - TOKENS_FOR_DESCRIPTIONS - length) * CHARACTERS_IN_A_TOKEN - noteSize;
   const request = {
     prompt: recentPart(textBefore, Math.max(room, limits.context)).toWellFormed(),
     note: note || null,
@@ -37,29 +65,16 @@ export function requestFor(settings, textBefore, seed, limits) {
     top_p: settings.top_p,
     repetition_penalty: settings.repetition_penalty,
     whole_sentences: settings.whole_sentences,
-    require: phrasesIn(settings.require),
+    require: stillRequired(settings, kept + (lead?.text ?? "")),
     ban: phrasesIn(settings.ban),
     logprobs: ALTERNATIVES,
   };
-  for (const { field, ...goal } of settings.goals) {
-    const isInUse = goal.weight !== 0 && (goal.name ?? goal.text).trim() !== "";
-    if (isInUse) (request[field] ??= []).push(goal);
-  }
-  return request;
-}
-
-export function isSteered(request) {
-  return GOAL_FIELDS.some((field) => field in request);
+  for (const { field, ...goal } of goalsInUse(settings)) (request[field] ??= []).push(goal);
+  return { request, entries };
 }
 
 export function unsteered(request) {
   return Object.fromEntries(Object.entries(request).filter(([field]) => !GOAL_FIELDS.includes(field)));
-}
-
-/** Commas, semicolons and line ends separate phrases, except inside quotation marks. */
-function phrasesIn(typed) {
-  const found = typed.matchAll(/["“]([^"”\n]*)["”]|([^,;，、\n\t"“”]+)/g);
-  return [...found].map(([, quoted, bare]) => (quoted ?? bare).trim()).filter(Boolean);
 }
 
 /**

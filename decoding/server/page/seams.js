@@ -1,21 +1,66 @@
-// Where a passage goes, and the spaces on either side of it.
+// Where a passage goes, and how it is joined to the text on either side.
+
+import { UNSPACED } from "./phrases.js";
 
 const words = new Intl.Segmenter(undefined, { granularity: "word" });
 const LONGEST_WORD = 100;
-const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}。、！？]/u;
+/** What is one piece to a writer, though not one word: "well-known", "...", "?!" and "--". */
+const COMPOUND = /[\p{L}\p{N}\p{M}'’]+(?:[-‐‑][\p{L}\p{N}\p{M}'’]+)+|[.!?…]{2,}|-{2,}/gu;
+const CLOSERS = `["'”’»)\\]」]*`;
+const LAST_MARK = new RegExp(`[.!?…,;:。！？、，]+(?=${CLOSERS}\\s*$)`, "du");
+const LAST_STOP = new RegExp(`(?:[.。]+(?=${CLOSERS}\\s*$)|[!?…！？]+(?=\\s*$))`, "du");
 
 /** A cursor inside a word means the end of that word: nobody wants a passage between "gar" and "den". */
 export function placeFor(text, cursor) {
-  const start = Math.max(0, cursor - LONGEST_WORD);
-  const around = words.segment(text.slice(start, cursor + LONGEST_WORD));
-  const word = around.containing(cursor - start);
-  const isInside = word?.isWordLike && start + word.index < cursor;
-  return isInside ? start + word.index + word.segment.length : cursor;
+  return wordAround(text, cursor).end;
 }
 
-/** The space that is needed so that a passage does not run into the text after it, or none. */
-export function spaceBetween(passage, following) {
-  const opensAWord = /^["“‘'(]?[\p{L}\p{N}\p{Extended_Pictographic}]/u.test(following.slice(0, 4));
-  const endsAWord = /[^\s(“‘]$/.test(passage);
-  return opensAWord && endsAWord && !UNSPACED.test(passage.at(-1) + following[0]) ? " " : "";
+/** The { start, end } of the word that a position is inside. Between words, both are the position. */
+export function wordAround(text, position) {
+  const offset = Math.max(0, position - LONGEST_WORD);
+  const near = text.slice(offset, position + LONGEST_WORD);
+  const pieces = [...near.matchAll(COMPOUND)].map((found) => [found.index, found[0]]);
+  const word = words.segment(near).containing(position - offset);
+  if (word?.isWordLike) pieces.push([word.index, word.segment]);
+  const ranges = pieces.map(([index, piece]) => ({ start: offset + index, end: offset + index + piece.length }));
+  return ranges.find(({ start, end }) => start < position && position < end) ?? { start: position, end: position };
+}
+
+/**
+ * A passage's tokens as they are to stand between two texts: a list of { text, token }, in which some tokens have
+ * lost a mark or a space, and a space that is added has no token. `asked` is what stood before it when it was written.
+ */
+export function joined(tokens, { asked, before, following }) {
+  const passage = tokens.map((token) => token.text).join("");
+  const cuts = [...cutsAtStart(passage, asked, before), ...cutsAtEnd(passage, before, following)];
+  const isKept = (position) => !cuts.some(([start, end]) => start <= position && position < end);
+  let position = 0;
+  const pieces = tokens
+    .map((token) => ({ token, text: token.text.replace(/[^]/g, (unit) => (isKept(position++) ? unit : "")) }))
+    .filter((piece) => piece.text);
+
+  const text = pieces.map((piece) => piece.text).join("");
+  if (asked !== before && needsSpace(before, text)) pieces.unshift({ text: " " });
+  if (needsSpace(text, following)) pieces.push({ text: " " });
+  return pieces;
+}
+
+/** The model fits a passage to the text that it read, so its start needs care only if that text has changed. */
+function cutsAtStart(passage, asked, before) {
+  return asked !== before && /(^|\s)$/.test(before) ? [[0, /^ */.exec(passage)[0].length]] : [];
+}
+
+/** The model ends its sentence, but the story's own may go on, with a mark or a word in lower case. */
+function cutsAtEnd(passage, before, following) {
+  const blank = [passage.trimEnd().length, passage.length];
+  if (/^[.!?…,;:。！？、，—]/.test(following)) return [blank, ...(LAST_MARK.exec(passage)?.indices ?? [])];
+  const hasCapitals = /\p{Lu}/u.test(before + passage); // GPT-1 has none.
+  if (hasCapitals && /^ *\p{Ll}/u.test(following)) return [blank, ...(LAST_STOP.exec(passage)?.indices ?? [])];
+  return /^ /.test(following) ? [[passage.replace(/ +$/, "").length, passage.length]] : [];
+}
+
+function needsSpace(left, right) {
+  const opensAWord = /^["“‘'(]?[\p{L}\p{N}\p{Extended_Pictographic}]/u.test(right.slice(0, 4));
+  const endsAWord = /[^\s(“‘]$/.test(left);
+  return opensAWord && endsAWord && !UNSPACED.test(left.at(-1) + right[0]);
 }

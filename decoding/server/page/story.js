@@ -5,9 +5,11 @@
 //   text
 //   cursor   where the last change ended
 //   marks    { start, end, passage, token } for each token that the model wrote and nobody has edited, in order
-//   latest   { start, lead, end, seed } if the last change was a passage of the model's, which can then be retried
+//   latest   { place, request } if the last thing done was to ask for a passage, which can then be retried. It has no
+//            request until some of the passage has come
 
 const MOST_MARKS = 1000;
+const LONGEST_TOUCH_UP = 40; // Characters.
 const MOST_UNDO_STEPS = 500;
 const MOST_UNDO_CHARACTERS = 20_000_000;
 
@@ -55,6 +57,11 @@ export class Story extends EventTarget {
     this.#show(state, cause, { start, end, text });
   }
 
+  /** For a passage that has been asked for, so that a retry cannot reach an earlier one. */
+  expect(place) {
+    this.state = { ...this.state, latest: place && { place, request: null } };
+  }
+
   undo() {
     this.#travel(this.#past, this.#future);
   }
@@ -68,13 +75,18 @@ export class Story extends EventTarget {
     return this.state.marks.findLast((mark) => mark.start <= position && position <= mark.end);
   }
 
-  /** Where the model's text that goes on from `mark` ends: with its passage, or where the writer has added to it. */
-  endOfRun(mark) {
-    let end = mark.end;
-    for (const other of this.state.marks) {
-      if (other.start === end && other.passage === mark.passage) end = other.end;
-    }
-    return end;
+  /**
+   * The { start, end } of the passage that `mark` is in. A word or two that the writer changed in it count as part of
+   * it, but it ends where the writer has added more.
+   */
+  passageAround(mark) {
+    const own = this.state.marks.filter((other) => other.passage === mark.passage);
+    const isJoined = (one, next) => one && next && next.start - one.end <= LONGEST_TOUCH_UP;
+    let first = own.indexOf(mark);
+    let last = first;
+    while (isJoined(own[first - 1], own[first])) first--;
+    while (isJoined(own[last], own[last + 1])) last++;
+    return { start: own[first].start, end: own[last].end };
   }
 
   #travel(from, to) {

@@ -1,6 +1,7 @@
 // Puts the model's passages into the story as they arrive, one at a time.
 
-import { Insertion } from "./insertion.js";
+import { breaksBan, endsInRequired } from "./guarantees.js";
+import { Insertion, placeIn } from "./insertion.js";
 import { clearAlert, setStatus, speak } from "./messages.js";
 import { Passage } from "./passage.js";
 import { randomSeed, requestFor } from "./request.js";
@@ -12,6 +13,7 @@ export class Writer extends EventTarget {
   #panel;
   #connection;
   #passage = null;
+  #catchUp = () => {};
 
   constructor({ story, editor, panel, connection }) {
     super();
@@ -20,7 +22,7 @@ export class Writer extends EventTarget {
     this.#panel = panel;
     this.#connection = connection;
     // The writer's own hand comes first: typing stops the model.
-    story.addEventListener("change", ({ detail }) => detail.cause === "model" || this.stop());
+    story.addEventListener("change", ({ detail }) => detail.cause === "model" || this.#passage?.stop());
   }
 
   get isWriting() {
@@ -29,14 +31,15 @@ export class Writer extends EventTarget {
 
   placeAtCursor() {
     this.#editor.settle();
-    const position = placeFor(this.#story.text, this.#editor.cursor);
-    return { start: position, end: position, lead: null };
+    return placeIn(this.#story.text, placeFor(this.#story.text, this.#editor.cursor));
   }
 
-  requestAt({ start, lead }, seed) {
-    const settings = this.#panel.settings;
-    const textBefore = this.#story.text.slice(0, start) + (lead?.text ?? "");
-    return requestFor(settings, textBefore, seed ?? settings.seed ?? randomSeed(), this.#connection.offer.limits);
+  nextSeed() {
+    return this.#panel.settings.seed ?? randomSeed();
+  }
+
+  requestAt(place, seed = this.nextSeed()) {
+    return requestFor(this.#panel.settings, this.#story.text, place, seed, this.#connection.offer.limits);
   }
 
   write() {
@@ -45,21 +48,24 @@ export class Writer extends EventTarget {
 
   /** Always on a new seed: the same one would write the same text. */
   retry() {
-    this.stop();
-    if (this.#story.state.latest) this.#writeAt(this.#story.state.latest, randomSeed());
+    const { latest } = this.#story.state;
+    if (latest) this.#writeAt(latest.place, randomSeed());
+  }
+
+  /** Whether the bans allow another token in the place of `mark`'s. */
+  allows(mark, spelled) {
+    const { start, kept } = this.#placeOf(mark);
+    return !breaksBan(this.#panel.settings, this.#story.text.slice(0, start - kept.length), kept, spelled);
   }
 
   /** Writes the rest of a passage anew, from another token in the place of `mark`'s. */
   regrow(mark, spelled) {
-    this.stop();
-    // After a text that ends in a space, a token is spelled with that space, and takes it along when it goes.
-    const alreadyTyped = mark.token.spelled.slice(0, -mark.token.text.length);
-    const isStillThere = this.#story.text.endsWith(alreadyTyped, mark.start);
-    const start = mark.start - (isStillThere ? alreadyTyped.length : 0);
+    const place = this.#placeOf(mark);
     const { others } = mark.token;
     const chance = others.find(([other]) => other === spelled)?.[1] ?? mark.token.chance;
-    const lead = { text: spelled, spelled, push: 0, chance, others };
-    this.#writeAt({ start, end: this.#story.endOfRun(mark), lead });
+    // A space keeps the model from making a longer word of one that is required.
+    const space = endsInRequired(this.#panel.settings, place.kept + spelled) ? " " : "";
+    this.#writeAt({ ...place, lead: { text: spelled + space, spelled, push: 0, chance, others } });
   }
 
   /** Takes what the passage has so far, and the rest as it comes. */
@@ -69,18 +75,21 @@ export class Writer extends EventTarget {
     this.#editor.settle();
     this.#editor.focus();
     this.#editor.moveTo(place.end);
+    this.#story.expect(place);
     this.#setPassage(passage);
     setStatus("Waiting for the model…");
 
-    const insertion = new Insertion(this.#story, place, passage.request.seed);
+    const insertion = new Insertion(this.#story, place);
     const catchUp = () => {
       if (passage.hasEnded || passage.tokens.length === 0) return;
-      insertion.catchUp(passage.tokens);
+      insertion.catchUp(passage);
       setStatus("Writing…");
     };
+    this.#catchUp = catchUp;
     const finish = () => {
       // What stopped the passage may have been an edit, after which its place is no longer known.
-      if (!passage.wasStopped) insertion.catchUp(passage.tokens);
+      const hasAnswer = passage.tokens.length > 0 || !passage.error;
+      if (hasAnswer && !passage.wasStopped) insertion.catchUp(passage);
       this.#setPassage(null);
       this.#report(passage);
     };
@@ -92,7 +101,19 @@ export class Writer extends EventTarget {
   }
 
   stop() {
+    this.#catchUp();
     this.#passage?.stop();
+  }
+
+  /** From `mark` to the end of its passage. */
+  #placeOf(mark) {
+    const { text } = this.#story;
+    const { spelled, text: written } = mark.token;
+    // After a text that ends in a space, a token is spelled with that space, and takes it along when it goes.
+    const alreadyTyped = spelled.endsWith(written) ? spelled.slice(0, -written.length) : "";
+    const start = mark.start - (text.endsWith(alreadyTyped, mark.start) ? alreadyTyped.length : 0);
+    const passage = this.#story.passageAround(mark);
+    return { ...placeIn(text, start, passage.end), passage: mark.passage, kept: text.slice(passage.start, start) };
   }
 
   #writeAt(place, seed) {
@@ -100,15 +121,16 @@ export class Writer extends EventTarget {
   }
 
   #report(passage) {
+    const say = (status) => this.#connection.isReady && setStatus(status);
     if (passage.error) {
-      setStatus("Stopped.");
+      say("Stopped.");
       this.#connection.report(passage.error, passage.text ? "The passage was cut short" : "Nothing was written");
     } else if (passage.wasStopped) {
-      setStatus("Stopped.");
+      say("Stopped.");
     } else if (passage.text.trim()) {
-      setStatus(`Written, on seed ${passage.request.seed}.`);
+      say(`Written, on seed ${passage.request.seed}.`);
     } else {
-      setStatus("The model ended the story here. Try again, or type a few words to carry it on.");
+      say("The model ended the story here. Try again, or type a few words to carry it on.");
     }
     speak(passage.text);
   }
