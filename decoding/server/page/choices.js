@@ -30,6 +30,7 @@ export class Choices extends EventTarget {
     this.#editor = editor;
     this.#connection = connection;
     story.addEventListener("change", ({ detail }) => this.#followEdit(detail));
+    window.addEventListener("resize", () => this.isOpen && editor.point(this.#place.start));
     byId("close-choices").addEventListener("click", () => this.close());
     moveWithArrows(byId("cards"));
     this.#tray.addEventListener("keydown", (event) => {

@@ -26,7 +26,7 @@ export function textOf(entry) {
 }
 
 export function titleOf({ names, facts, extra }) {
-  return names.join(", ") || String(extra.comment ?? "") || facts.trim().slice(0, 40) || "New entry";
+  return names.join(", ") || String(extra.comment ?? "") || facts.trim().slice(0, 40) || "Unnamed";
 }
 
 function lastNamed(foldedText, { names }) {

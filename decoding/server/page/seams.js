@@ -54,8 +54,10 @@ function cutsAtStart(passage, asked, before) {
 function cutsAtEnd(passage, before, following) {
   const blank = [passage.trimEnd().length, passage.length];
   if (/^[.!?…,;:。！？、，—]/.test(following)) return [blank, ...(LAST_MARK.exec(passage)?.indices ?? [])];
+  const closesAlready = /^(?:[”»)\]」]|["’](?![\p{L}\p{N}]))/u.test(following);
+  if (closesAlready) return [blank, ...(passage.trimEnd().endsWith(following[0]) ? [[blank[0] - 1, blank[0]]] : [])];
   const hasCapitals = /\p{Lu}/u.test(before + passage); // GPT-1 has none.
-  if (hasCapitals && /^ *\p{Ll}/u.test(following)) return [blank, ...(LAST_STOP.exec(passage)?.indices ?? [])];
+  if (hasCapitals && /^ *\(?\p{Ll}/u.test(following)) return [blank, ...(LAST_STOP.exec(passage)?.indices ?? [])];
   return /^ /.test(following) ? [[passage.replace(/ +$/, "").length, passage.length]] : [];
 }
 

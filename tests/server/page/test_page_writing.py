@@ -228,6 +228,8 @@ def test_a_passage_joins_the_text_on_both_sides(page, begin):
         ("Is it here|? Yes", " or there?", "Is it here or there? Yes"),
         ("A well|-known man", " and rich.", "A well-known and rich man"),
         ("We |saw it", "ran, and.\n", "We ran, and saw it"),
+        ('"Stop.|" We did', ' Now."', '"Stop. Now." We did'),
+        ("It was late| (too late)", " at night.", "It was late at night (too late)"),
         ("Wait.|.. No", " Go.", "Wait... Go. No"),
         ("One. |Two.", "Half.", "One. Half. Two."),
         ("One|\nTwo", " more.", "One more.\nTwo"),
