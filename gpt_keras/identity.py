@@ -61,7 +61,7 @@ def digest(model: "Transformer") -> str:
     earlier, now = _hashes.get(model, {}), {}
     for array in map(values, model.weights):
         address = array.ctypes.data
-        now[address] = earlier.get(address) or (array, xxhash.xxh3_128_digest(array))
+        now[address] = earlier.get(address) or (array, xxhash.xxh3_128_digest(array.data))
         hashed.update(now[address][1])
     _hashes[model] = now
     return hashed.hexdigest()[:16]

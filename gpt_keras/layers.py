@@ -169,8 +169,7 @@ class EmbeddingLayer(_Configured):
         if tf.executing_eagerly() and not tf.reduce_all(known_BT):
             unknown, last = int(ids_BT[~known_BT][0]), self.config.vocab_size - 1
             raise input_error(f"token ids must be from 0 to {last:,}, got {unknown:,}")
-        # A compiled program cannot raise, so an unknown id gives NaN, which shows in the loss.
-        ids_BT = tf.where(known_BT, ids_BT, 0)
+        # XLA cannot raise, and would read the nearest row without a word. NaN at least shows in the loss.
         return tf.where(tf.expand_dims(known_BT, -1), _rows(self.merged_tokens(), ids_BT), np.nan)
 
 

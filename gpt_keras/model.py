@@ -220,7 +220,7 @@ class Transformer(FitsText):
             grown.enable_lora(self.lora_rank)
         for old_layer, new_layer in zip(self.layers[1:], grown.layers[1:], strict=True):
             new_layer.set_weights(old_layer.get_weights())
-        if self.embedding.positions is not None:
+        if self.embedding.positions is not None and grown.embedding.positions is not None:
             grown.embedding.positions.assign(self.embedding.positions.numpy())
         pieces = {token: self.tokenizer.encode(tokenizer.decode([token])) for token in new_tokens}
         grown.embedding.tokens.assign(_with_rows(self.embedding.merged_tokens(), config.vocab_size, pieces))

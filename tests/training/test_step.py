@@ -71,11 +71,14 @@ def test_mixed_precision_learns_even_from_a_loss_scale_that_overflows(precision,
 
 
 @pytest.mark.xla
-def test_an_id_past_the_vocabulary_makes_the_compiled_loss_not_finite():
+def test_an_id_past_the_vocabulary_never_gives_a_finite_loss():
     model = new_model()
     loss = tf.function(Passes(model).summed_loss)
     inputs, targets, mask = BATCH
     assert np.isfinite(loss(inputs, targets, mask))
     past = np.zeros_like(inputs)
     past[0, 3] = 20
-    assert np.isnan(loss(inputs + past, targets, mask)) and np.isnan(loss(inputs, targets + past, mask))
+    assert np.isnan(loss(inputs, targets + past, mask))
+    assert np.isnan(tf.function(model.embedding, jit_compile=True)(inputs + past)[0, 3]).all()
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"is not in \[0, 20\)"):
+        loss(inputs + past, targets, mask)
