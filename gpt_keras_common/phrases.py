@@ -24,8 +24,6 @@ _ENDS_IN_HANGUL = regex.compile(r"\p{Hangul}\Z")
 _LAST_STAR = regex.compile(rf"(?<=[\w{UNSPACED}])\*\Z")
 _PLAIN = str.maketrans({"‘": "'", "’": "'", "ʼ": "'", "“": '"', "”": '"', "‐": "-", "ı": "i"})
 
-Part = regex.Match[str]
-
 
 def whole_words(phrases: Iterable[str], flags: int = 0) -> regex.Pattern[str]:
     """Finds the phrases where they are not part of a longer word, the longest first."""
@@ -89,7 +87,7 @@ class PhraseSet:
         ]
         return min(starts, default=len(text))
 
-    def _last_parts(self, text: str, since: int) -> list[Part]:
+    def _last_parts(self, text: str, since: int) -> list[regex.Match[str]]:
         """The parts that end at `since` or later, and as many before them as a phrase can have."""
         parts, earlier = [], 0
         for part in _PARTS_BACKWARD.finditer(text):
@@ -99,7 +97,7 @@ class PhraseSet:
                 break
         return parts[::-1]
 
-    def _tails(self, parts: Sequence[Part]) -> Iterator[tuple[int, str]]:
+    def _tails(self, parts: Sequence[regex.Match[str]]) -> Iterator[tuple[int, str]]:
         """The last part, the last two and so on: where they start, and their folded text."""
         tail = ""
         for part in reversed(parts[-self._most_parts :]):

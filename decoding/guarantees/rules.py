@@ -67,18 +67,6 @@ class Rules:
             raise ValueError(_IMPOSSIBLE)
         return allowed_V
 
-    def _allowed(self, drawable_V: np.ndarray) -> np.ndarray:
-        count = len(self.draft)
-        if count in self._dictated:
-            return drawable_V & (np.arange(len(drawable_V)) == self._dictated[count])
-        allowed_V = drawable_V.copy()
-        for rule in self._rules:
-            if (mask := rule.allowed()) is not None:
-                allowed_V[: len(mask)] &= mask
-        if avoided := self._avoided.get(count, ()):
-            allowed_V[list(avoided) if len(avoided) <= _MOST_AVOIDED else slice(None)] = False
-        return allowed_V
-
     def steers(self) -> bool:
         """Whether steering may act on the next token."""
         structure = self._find(Structure)
@@ -169,6 +157,18 @@ class Rules:
 
     def _find(self, kind: type[Kind]) -> Kind | None:
         return next((rule for rule in self._rules if type(rule) is kind), None)
+
+    def _allowed(self, drawable_V: np.ndarray) -> np.ndarray:
+        count = len(self.draft)
+        if count in self._dictated:
+            return drawable_V & (np.arange(len(drawable_V)) == self._dictated[count])
+        allowed_V = drawable_V.copy()
+        for rule in self._rules:
+            if (mask := rule.allowed()) is not None:
+                allowed_V[: len(mask)] &= mask
+        if avoided := self._avoided.get(count, ()):
+            allowed_V[list(avoided) if len(avoided) <= _MOST_AVOIDED else slice(None)] = False
+        return allowed_V
 
     def _first_objection(self) -> Redo | None:
         return next(filter(None, (rule.objection() for rule in self._rules)), None)

@@ -18,8 +18,9 @@ from decoding.guarantees.sentences import CONTEXT, starts_a_sentence
 if TYPE_CHECKING:
     from decoding.guarantees.rules import Rules
 
-# Where no length is given: how many tokens each of these may take before it is closed.
-_PATIENCE = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
+# Where no length is given: how many tokens each of these may take before it is closed. For a number it is
+# characters, so that it fits in 64 bits.
+_PATIENCE: dict[str | bytes, int] = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
 _CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may have been asked for much.
 _NEAR = 128  # A way to close is kept ready from about this many tokens before the limit,
 _TIGHT = 4  # and checked against the other rules once it leaves fewer than this many to spare.
@@ -158,7 +159,7 @@ class Structure(Rule):
         return Redo(keep=count - 1, dictate=earlier[:1], finish_reason="" if earlier else "stop")
 
     def _is_closed_by(self, tokens: list[int]) -> bool:
-        return self._matcher.validate_tokens([*tokens, self._vocabulary.eos_token_id]) > len(tokens)
+        return self._matcher.validate_tokens([*tokens, self.draft.tokenizer.end_ids[0]]) > len(tokens)
 
     def _find_closing(self, room: int) -> list[int] | None:
         """At most `room` tokens that make the text whole, or None if none are found."""
@@ -185,11 +186,12 @@ class Structure(Rule):
         """What might stand for the token after the first `count`, if that token prolongs a long value."""
         position, spelled = self._positions[count], self._spelled(count)
         if position.value_start is not None and position.value_start == self._positions[-1].value_start:
-            used = count - position.value_start
             if not position.in_string:
-                return [b",", b"}", b"]"] if used >= self._patience["number"] else []
+                number = self.draft.text[self.draft.size_after(position.value_start) :].lstrip()
+                return [b",", b"}", b"]"] if len(number) > self._patience["number"] else []
             # A string ends with a sentence if it can, else with a word, else anywhere.
-            share, size = used / self._patience["string"], self.draft.size_after(count)
+            share = (count - position.value_start) / self._patience["string"]
+            size = self.draft.size_after(count)
             before, following = self.draft.before(size, CONTEXT), self.draft.text[size:]
             is_time = share >= 1.5 or (share >= 1 and spelled.startswith(b" "))
             is_time = is_time or (share >= 0.5 and starts_a_sentence(before, following))
