@@ -36,27 +36,38 @@ app.routes.include_router(context_routes)  # Until `create_app` includes them.
 
 
 @pytest.fixture(scope="module")
-def browser():
+def context():
     if not BROWSER:
         pytest.skip("the page's tests need chromium, which is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def context(browser):
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        browser = playwright.chromium.launch(
+            executable_path=BROWSER, args=["--disable-gpu", "--disable-quic"]
+        )
+        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
         context.add_init_script(HOLD_STREAMS)
         yield context
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def tab(context):
+    """A file's tests share it, since a new one takes as long as a test. It is given with its faults."""
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+    return page, faults
 
 
 @pytest.fixture
-def page(context, server):
-    """A tab, with nothing stored. An uncaught error or a breach of the security policy fails the test."""
-    faults, page = [], context.new_page()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+def page(tab, server):
+    """The tab, with nothing stored. An uncaught error or a breach of the security policy fails the test."""
+    page, faults = tab
+    faults.clear()
+    page.unroute_all(behavior="ignoreErrors")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(color_scheme="light")
     page.goto(f"{server.url}/health")
+    page.evaluate("localStorage.clear(), sessionStorage.clear()")
     yield page
     assert not faults
 

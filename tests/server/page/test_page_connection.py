@@ -69,7 +69,11 @@ def test_a_passage_cut_by_a_restart_is_said_until_the_server_is_back(page, begin
 
 def test_a_frozen_server_is_noticed_and_so_is_its_thaw(page, begin):
     begin("The")
-    page.route("**/health", lambda route: None, times=1)
+    page.evaluate("() => { window.timeout = AbortSignal.timeout.bind(AbortSignal) }")
+    page.evaluate("() => { AbortSignal.timeout = (ms) => timeout(ms / 20) }")
+    page.route("**/health", lambda route: None)
     expect(alerts(page)).to_contain_text("not answering")
+    page.evaluate("() => { AbortSignal.timeout = timeout }")
+    page.unroute_all(behavior="ignoreErrors")
     expect(alerts(page)).to_be_empty()
     write(page)
