@@ -65,9 +65,11 @@ def test_retry_never_replaces_a_passage_that_was_kept(page, begin, second):
         page.keyboard.press("F2")
         wait_for_status(page, "The model ended")
     elif second == "is waiting":
-        page.route("**/v1/completions", lambda route: None, times=1)
-        with page.expect_request("**/v1/completions"):
+        answer_with(page, " Late.")
+        page.evaluate("() => { window.unheld = fetch; holdStreams(0) }")
+        with page.expect_response("**/v1/completions"):
             page.keyboard.press("F2")
+        page.evaluate("() => { fetch = unheld }")
     else:
         answer_with(page, *[" No."] * 3)
         page.keyboard.press("F4")
