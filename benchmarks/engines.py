@@ -32,7 +32,7 @@ Engine = Iterator[Callable[[Job], int] | None]
 def ours(checkpoint: Path, work: Path, int8: bool) -> Engine:
     from gpt_keras_common.commands import load_tensorflow
 
-    load_tensorflow(keep_programs=True)
+    load_tensorflow()
     import decoding
     import gpt_keras
     from benchmarks.floor import weight_passes

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from decoding.steering.control import Control
     from decoding.steering.descriptions import About, Tone
     from decoding.steering.losses import Step
+    from decoding.steering.scorer import Scorer
     from decoding.steering.topic import Topic
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Control",
     "Sample",
     "Score",
+    "Scorer",
     "Step",
     "Tone",
     "Topic",
@@ -36,6 +38,7 @@ _MODULE_OF = {
     "Control": "steering.control",
     "Sample": "samples",
     "Score": "scoring",
+    "Scorer": "steering.scorer",
     "Step": "steering.losses",
     "Tone": "steering.descriptions",
     "Topic": "steering.topic",

@@ -6,11 +6,12 @@ Each checks its arguments when it is called, and writes only as its result is re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from decoding.engine.batching import Order
-from decoding.engine.openings import open_all
+from decoding.engine.job import Job
+from decoding.engine.openings import chat_settings, open_all
 from decoding.samples import Sample
+from decoding.search.run import Run
 from decoding.settings import Settings, check_prompts
-from decoding.steering.goal import Goals, bind
+from decoding.steering.goal import Goals
 from gpt_keras import Transformer
 from gpt_keras.chat import Messages
 
@@ -25,7 +26,7 @@ def generate_text(
     **options: Any,
 ) -> str:
     """One continuation of `prompt`, or the assistant's reply to `messages`."""
-    return next(_order(model, [prompt], messages, steer, _for_one_sample(options)).samples(progress)).text
+    return next(_run(model, [prompt], messages, steer, _for_one_sample(options)).samples(progress)).text
 
 
 def stream_text(
@@ -36,12 +37,9 @@ def stream_text(
     steer: Goals = (),
     **options: Any,
 ) -> Iterator[str]:
-    """`generate_text` in pieces, as it is written. Beam search and `best_of` give one piece, at the end."""
-    settings = _for_one_sample(options)
-    order = _order(model, [prompt], messages, steer, settings)
-    if settings.beams > 1 or settings.best_of > 1:
-        return (sample.text for sample in order.samples())
-    return (event.text for event in order.events() if event.text)
+    """`generate_text` in pieces, as it is written. Beam search and `best_of` give it all at the end."""
+    run = _run(model, [prompt], messages, steer, _for_one_sample(options))
+    return (event.text for event in run.events() if event.text)
 
 
 def generate_samples(
@@ -55,19 +53,19 @@ def generate_samples(
 ) -> Iterator[Sample]:
     """`num_samples` for each prompt, in order, each as soon as its batch is finished."""
     prompts = [prompts] if isinstance(prompts, str) else list(prompts)
-    return _order(model, prompts, messages, steer, Settings.from_options(options)).samples(progress)
+    return _run(model, prompts, messages, steer, options).samples(progress)
 
 
-def _order(
-    model: Transformer, prompts: list[str], messages: Messages | None, steer: Goals, settings: Settings
-) -> Order:
+def _run(
+    model: Transformer, prompts: list[str], messages: Messages | None, steer: Goals, options: dict[str, Any]
+) -> Run:
+    settings = Settings(**options if messages is None else options | {"chat": True})
     check_prompts(prompts, settings)
-    openings = open_all(model, prompts, messages, settings)
-    return Order(model, bind(model, steer, settings.seeded()), openings)
+    job = Job(model, steer, chat_settings(model.tokenizer, settings).seeded())
+    return Run(job, open_all(job, prompts, messages))
 
 
-def _for_one_sample(options: dict[str, Any]) -> Settings:
-    settings = Settings.from_options(options)
-    if settings.num_samples != 1:
+def _for_one_sample(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("num_samples", 1) != 1:
         raise ValueError("this function gives one text; for several, call generate_samples")
-    return settings
+    return options

@@ -156,7 +156,7 @@ def _list(
     import decoding
 
     _, steer, settings = call
-    patterns = [topic._pattern for topic in steer if coloured and isinstance(topic, decoding.Topic)]
+    patterns = [topic.pattern for topic in steer if coloured and isinstance(topic, decoding.Topic)]
 
     def show(heading: str, sample: decoding.Sample) -> None:
         text = display.highlight(display.printable(sample.text), patterns)

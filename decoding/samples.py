@@ -13,4 +13,5 @@ class Sample:
     finish_reason: str  # "length", "stop" (a stop string), "end" (the model's end token) or "sentence".
     log_probs: list[float] = field(repr=False)  # Of each token, before steering and the filters.
     pushes: list[float] = field(repr=False)  # How far steering raised each.
-    scores: dict[str, float] | None = None  # With best_of: see `engine.ranking`.
+    scores: dict[str, float] | None = None  # With best_of: see `search.best_of`. With choice: each chance.
+    left_out: int = 0  # Characters of the prompt that did not fit in the context, and were not read.

@@ -109,10 +109,6 @@ class Settings(Options):
         return self.ban
 
     @property
-    def required(self) -> tuple[str, ...]:
-        return self.require
-
-    @property
     def samples_at_random(self) -> bool:
         return not (self.greedy or self.temperature == 0 or self.beams > 1)
 

@@ -80,6 +80,6 @@ def _row_sums(weight: np.ndarray) -> bytes:
     return (bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits).tobytes()
 
 
-def values(weight: keras.Variable) -> np.ndarray:
+def values(weight: keras.Variable | tf.Tensor) -> np.ndarray:
     """A weight's values, without the copy that `numpy()` makes."""
-    return np.asarray(memoryview(tf.convert_to_tensor(weight.value)))
+    return np.asarray(memoryview(tf.convert_to_tensor(weight)))

@@ -243,7 +243,6 @@ class MLP(_Configured):
         return randomness.dropout(self.c_proj(x), self.config.dropout, dropout_key, 2)
 
 
-@ops.fused
 def _gelu_tanh(x: tf.Tensor) -> tf.Tensor:
     y = tf.cast(x, tf.float32)  # The cube overflows float16.
     return x * tf.cast(0.5 + 0.5 * tf.tanh(y * (0.7978845608 + 0.0356774081 * y * y)), x.dtype)

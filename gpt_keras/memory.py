@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from gpt_keras import ops
 from gpt_keras.attention import Past
 from gpt_keras.config import Config
 from gpt_keras.shapes import sizes
@@ -43,9 +42,12 @@ class Memory(NamedTuple):
 
     def append(self, new: "Memory") -> "Memory":
         """Write `new`, as `Transformer.forward` returns it, after each row's last position."""
-        slots_BT = self.lengths[:, None] + tf.range(sizes(new.mem_k[0])[2])
+        row_BHT, head_BHT, step_BHT = tf.meshgrid(*map(tf.range, sizes(new.mem_k[0])[:3]), indexing="ij")
+        index_BHT3 = tf.stack([row_BHT, head_BHT, self.lengths[:, None, None] + step_BHT], -1)
         mem_k, mem_v = tf.nest.map_structure(
-            lambda kept, added: ops.write(kept, slots_BT, added), self.tensors, new.tensors
+            lambda kept, added: tf.tensor_scatter_nd_update(kept, index_BHT3, added),
+            self.tensors,
+            new.tensors,
         )
         return Memory(mem_k, mem_v, self.lengths + new.lengths)
 

@@ -106,7 +106,7 @@ class Transformer(FitsText):
         Returns float32 hidden states and the new positions' memory, without padding, for `memory.append`.
         Several memories each take an equal share of the rows: one pass over the weights then serves them all.
         `value_shifts`, a learned control, has an entry for each layer that broadcasts to attention's output.
-        `run_block(block, x, **inputs)` stands for calling the block, so that training can compile each apart.
+        `run_block(block, x, **inputs)` stands for calling the block, so that one program can run them all.
         """
         inputs = tf.convert_to_tensor(inputs)
         if (inputs.shape[1] or 0) > self.config.context:
@@ -177,13 +177,9 @@ class Transformer(FitsText):
         """In float32 under every policy: GPT-2's logits lie near -100, where bfloat16 steps by 0.5."""
         return ops.project(hidden, self.merged_output_matrix())
 
-    def hidden_gradient(self, logit_gradient_BV: tf.Tensor) -> tf.Tensor:
-        """Carry a gradient back through `logits`, to the hidden state [B, D] that they came from."""
-        return ops.blend(logit_gradient_BV, self.merged_output_matrix())
-
     def expected_embedding(self, probs_BV: tf.Tensor) -> tf.Tensor:
         """The mean input embedding [B, D] of a token drawn with these probabilities."""
-        return ops.blend(probs_BV, self.embedding.merged_tokens())
+        return tf.matmul(probs_BV, self.embedding.merged_tokens())
 
     def compute_output_spec(
         self, token_ids: Any, padding_mask: Any = None, training: bool = False, return_hidden: bool = False

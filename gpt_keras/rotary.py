@@ -7,7 +7,6 @@ at a rate of its own. The product of a query and a key then depends only on how 
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras import ops
 from gpt_keras.config import Config
 
 
@@ -21,7 +20,6 @@ def rates(config: Config) -> np.ndarray:
     return plain + (1 - kept) * (plain / config.rotary_stretch - plain)
 
 
-@ops.fused
 def rotate(config: Config, x_BHTK: tf.Tensor, positions_BT: tf.Tensor) -> tf.Tensor:
     """Each number of the first half is paired with the one at the same place in the second half."""
     angles_B1TP = tf.expand_dims(tf.expand_dims(tf.cast(positions_BT, tf.float32), 1), 3) * rates(config)

@@ -14,8 +14,6 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-from gpt_keras_common import program_cache
-
 DEFAULT_MODEL = "gpt2"
 
 Main = Callable[[Sequence[str] | None], None]
@@ -77,12 +75,10 @@ def _hidden(*packages: str) -> Iterator[None]:
             del sys.modules[name]
 
 
-def load_tensorflow(keep_programs: bool = False) -> None:
+def load_tensorflow() -> None:
     """Import TensorFlow without its start-up chatter, part of which ignores the log level."""
     if "tensorflow" in sys.modules:
         return
-    if keep_programs:
-        program_cache.keep_programs()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Whatever the user has chosen for other work.
     gc.disable()  # The import makes millions of lasting objects, which the collector would keep searching.
@@ -118,18 +114,10 @@ def command(main: Main) -> Callable[..., None]:
         except KeyboardInterrupt:
             notice("")
             sys.exit(130)
-        except Exception as error:
-            message = _explanation(error)
-            if message is None or "--traceback" in (sys.argv[1:] if argv is None else argv):
+        except (ValueError, OSError, ImportError) as error:  # Any other is a bug, and deserves its traceback.
+            if "--traceback" in (sys.argv[1:] if argv is None else argv):
                 raise
-            notice(f"error: {one_line(message)}")
+            notice(f"error: {one_line(error)}")
             sys.exit(1)
 
     return run
-
-
-def _explanation(error: Exception) -> str | None:
-    """What to tell the user, or None if the error is a bug and deserves its traceback."""
-    if isinstance(error, ValueError | OSError | ImportError):
-        return str(error)
-    return program_cache.explain(error)

@@ -1,1 +1,1 @@
-"""From a prompt to tokens: the host's loop, the compiled step and the state between them."""
+"""From a prompt to tokens. A `Search` asks for rows to be written, and a `Batch` steps them together."""

@@ -19,15 +19,18 @@ class Opening(NamedTuple):
     prompt: str
     ids: list[int]  # The start token comes first.
     held_back: str = ""  # The end of the prompt, if `ids` leave it out for the first new token to spell.
-    pinned: int = 1  # This many of the first ids stay when the window slides: the start token, and any note.
+    pinned: int = 1  # This many of the first ids stay in view: the start token, and a note or a system turn.
     is_chat: bool = False
+    left_out: int = 0  # Characters of the prompt that do not fit in the context, and are not read.
+    # For each sentence of a description, what its reading has in place of the pinned ids.
+    heads: Sequence[list[int]] = ()
 
 
 class Token(NamedTuple):
     id: int
     log_prob: float = 0.0
     push: float = 0.0
-    losses: Sequence[float] = ()  # Each ranked goal's loss before this token.
+    evidence: Sequence[float] = ()  # How much it shows each goal that has a guide.
     alternatives: Sequence[tuple[int, float]] = ()  # If asked for: the likeliest ids, with their log_probs.
 
 
@@ -50,7 +53,6 @@ class Draft:
         self.finish_reason = ""
         # Whether the length ended it, even if `whole_sentences` found a "sentence" to stop at just before.
         self.cut_short = False
-        self.final_losses: Sequence[float] | None = None  # Each ranked goal's loss after the last token.
         self._spelled = ""  # The text before a stop string cuts it.
         # After no tokens, one token, and so on: the text's length, and the decoder that goes on from there.
         self._sizes = [0]
@@ -106,7 +108,7 @@ class Draft:
 
         found = (self.text.find(stop, max(0, searched - len(stop) + 1)) for stop in self.settings.stops)
         if is_end:
-            self.finish_reason, self.final_losses = "end", token.losses
+            self.finish_reason = "end"
         elif stops_at := [position for position in found if position >= 0]:
             self.text, self.finish_reason = self.text[: min(stops_at)], "stop"
         elif len(self) == self.settings.length:
@@ -116,7 +118,7 @@ class Draft:
         """Forget all but the first `keep` tokens."""
         del self.tokens[keep:], self._sizes[keep + 1 :], self._decoders[keep + 1 :]
         self.text = self._spelled = self._spelled[: self._sizes[keep]]
-        self.finish_reason, self.cut_short, self.final_losses = "", False, None
+        self.finish_reason, self.cut_short = "", False
 
     def settled_size(self, count: int) -> int:
         """How much of the text of the first `count` tokens cannot turn out to begin a stop string."""
@@ -146,4 +148,5 @@ class Draft:
             log_probs=[token.log_prob for token in self.text_tokens],
             pushes=[token.push for token in self.text_tokens],
             scores=scores,
+            left_out=self.opening.left_out,
         )

@@ -1,25 +1,90 @@
-"""One call's settings and steering, in the form that the engine takes."""
+"""One call's settings and goals, made ready for one model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from decoding.engine.method import Plan
+import numpy as np
+import tensorflow as tf
+
+from decoding.engine.filters import Sampling
 from decoding.settings import Settings
+from decoding.steering import descriptions, pplm
+from decoding.steering.attribute import Attribute
+from decoding.steering.goal import Goal, Goals
+from decoding.steering.scorer import Scorer
+from gpt_keras import Transformer
+from gpt_keras.backends.passes import Passes
+
+_IMPLIED_SEARCH = 8  # The width of a search that a suffix or a Scorer asks for.
 
 
-class Ranked(Protocol):
-    """A goal that has a say in which of several candidates is best."""
-
-    weight: float
-    _fluency_weight: float
-
-    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float: ...
-
-
-@dataclass(frozen=True)
 class Job:
-    settings: Settings
-    plan: Plan
-    inputs: tuple[Any, ...] = ()  # For each method of the plan: one row's tensors, without the row axis.
-    ranked: tuple[Ranked, ...] = ()  # The goals whose losses the methods record, in their order.
+    """Making it checks the goals against the model. Each token comes with so many `alternatives`."""
+
+    def __init__(self, model: Transformer, steer: Goals, settings: Settings, alternatives: int = 0) -> None:
+        self.model, self.settings, self.alternatives = model, settings, alternatives
+        self.goals = _checked(steer, settings)
+        self.scorers = [goal for goal in self.goals if isinstance(goal, Scorer)]
+        self.search = _search_width(settings, bool(self.scorers))
+        self.strength = 1.0 if settings.strength is None else settings.strength
+        self.sampling = Sampling.of(settings)
+        # False for the padding of a model whose vocabulary is larger than its tokenizer's.
+        self.drawable_V = np.arange(model.config.vocab_size) < model.tokenizer.vocab_size
+
+        classic = [goal for goal in self.goals if isinstance(goal, Attribute) and settings.classic_given]
+        self.published = _published(model, classic, settings) if classic else None
+        guides = {goal: goal._guide(model) for goal in self.goals if goal not in classic}
+        is_heard = (self.strength > 0 or settings.best_of > 1) and not settings.choice
+        self.guided = [goal for goal in self.goals if guides.get(goal) and goal.weight and is_heard]
+        self.guides: list[Any] = [guides[goal] for goal in self.guided]
+        # The most tokens of the text that the model has in view.
+        is_described = any(guide.prefaces for guide in self.guides)
+        self.window = model.config.context - is_described * descriptions.preface_size(model)
+
+    @property
+    def readings(self) -> int:
+        """How many memories a row has."""
+        return 1 + sum(guide.readings for guide in self.guides) + bool(self.published)
+
+    @property
+    def rows_a_sample(self) -> int:
+        return max(self.settings.beams, self.settings.best_of, self.search)
+
+
+def passes_of(model: Transformer, quantize: str | None) -> Passes:
+    if not quantize:
+        return Passes(model)
+    from gpt_keras.backends import int8  # It needs an optional package.
+
+    return int8.passes(model)
+
+
+def _checked(steer: Goals, settings: Settings) -> list[Goal]:
+    goals: list[Any] = list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
+    for goal in goals:
+        if not isinstance(goal, Goal):
+            raise TypeError(f"steer takes objects such as About, Topic, Control and Scorer, got {goal!r}")
+    if goals and settings.beams > 1:
+        raise ValueError("beam search cannot be steered; sample or decode greedily")
+    count = sum(isinstance(goal, descriptions.Description) for goal in goals)
+    if count > descriptions.MAX_DESCRIPTIONS:
+        raise ValueError(f"{count} descriptions are more than the limit of {descriptions.MAX_DESCRIPTIONS}")
+    return goals
+
+
+def _search_width(settings: Settings, has_scorer: bool) -> int:
+    if has_scorer and not (settings.samples_at_random or settings.choice):
+        raise ValueError("a Scorer chooses among samples, so it cannot be greedy")
+    if settings.suffix and settings.best_of > 1:
+        raise ValueError("a suffix implies a search by sentences, so it takes no best_of")
+    is_implied = (has_scorer or settings.suffix) and settings.best_of == 1 and settings.samples_at_random
+    return _IMPLIED_SEARCH if is_implied and not settings.given("search") else settings.search
+
+
+def _published(model: Transformer, goals: Sequence[Attribute], settings: Settings) -> pplm.Published:
+    return pplm.Published(
+        losses=tuple(goal._loss for goal in goals),
+        horizon=1 if settings.horizon_length is None else settings.horizon_length,
+        knobs=pplm.Knobs.of(settings),
+        inputs=tuple((tf.constant(goal.weight), goal._loss_inputs(model)) for goal in goals),
+    )

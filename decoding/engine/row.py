@@ -1,96 +1,143 @@
-"""A row of a batch on the host's side: its draft, the rules that watch it, and the events that it gives."""
+"""One text that is being written: its draft, its rules, and the model's memories of it."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from decoding.engine.draft import Draft, Token
+from decoding.engine import filters
+from decoding.engine.draft import Draft, Opening, Token
 from decoding.engine.job import Job
+from decoding.engine.reading import Reading
 from decoding.guarantees.rules import Rules
+from decoding.steering.guide import State
+from gpt_keras import randomness
+from gpt_keras.backends.pages import PagedMemory
 
 
-class Event(NamedTuple):
-    """A token that will not be taken back or, with a finish reason and no token, the end of a row."""
+class _Bookmark(NamedTuple):
+    """What a row needs in order to go back. Memories are not kept: they only have to be cut."""
 
-    row: int
-    token: int | None
-    text: str  # What this adds to the row's text: whole characters that cannot begin a stop string.
-    log_prob: float = 0.0
-    push: float = 0.0
-    finish_reason: str = ""
-    alternatives: Sequence[tuple[int, float]] = ()
+    start: int
+    states: list[State]
 
 
 class Row:
-    """Each of its tokens comes with so many `alternatives`."""
+    """Its memories are the clean one, then each guide's, and last any that the published PPLM perturbs."""
 
-    def __init__(self, job: Job, draft: Draft, alternatives: int = 0) -> None:
-        self.job, self.draft, self._alternatives = job, draft, alternatives
-        self.referee = Rules(draft)
-        self._told_tokens = self._told_size = 0
-        self._told_end = False
+    def __init__(self, job: Job, opening: Opening, number: int = 0) -> None:
+        self.job, self.opening, settings = job, opening, job.settings
+        # A chat's reply and a structure end by themselves, and at the latest with the context.
+        room = max(job.window + 1 - len(opening.ids), job.window // 4, settings.min_length)
+        if settings.runs_until_it_ends or (settings.chat and settings.length > room):
+            settings = settings.replace(length=room)
+        self.draft = Draft(job.model.tokenizer, settings, opening, number, job.settings.runs_until_it_ends)
+        self.rules = Rules(self.draft)
+        self.key = filters.row_key(tf.constant([settings.seed], tf.uint32), number, tf.constant(opening.ids))
+        self.states = [guide.start(job.model.config.width) for guide in job.guides]
+        self.norms_L = np.zeros(job.model.config.layers, np.float32)  # Of the published PPLM's gradients.
+
+        # A search sets these: when the row is to wait, what to add to its logits, and whether it draws at all.
+        self.pauses: Callable[[Row], bool] | None = None
+        self.bias: Callable[[Row, np.ndarray], np.ndarray] | None = None
+        self.draws = True
+        self.logits_V: np.ndarray | None = None  # The clean ones, for a row that does not draw.
+
+        # What each memory has in place of the pinned ids.
+        clean, described = opening.ids[: opening.pinned], iter(opening.heads)
+        own = [next(described) if g.prefaces else clean for g in job.guides for _ in range(g.readings)]
+        self._heads = [clean, *own, *[clean] * bool(job.published)]
+        self._window = job.model.config.context - max(
+            job.model.config.context - job.window, max(map(len, self._heads)) - len(clean)
+        )
+        self._start = opening.pinned  # The first of the other ids that is in view.
+        self.ids = list(opening.ids)  # With the new ones.
+        self.readings: list[Reading] = []
+        self._bookmarks: dict[int, _Bookmark] = {}
+        self._read_anew()
+        self._slide_if_full()
 
     @property
-    def steps_left(self) -> int:
-        """Ranking takes one step more than the text has tokens, since a head has to see the last one too."""
-        draft = self.draft
-        awaits_losses = bool(self.job.ranked) and draft.final_losses is None
-        tokens_left = 0 if draft.finish_reason else draft.settings.length - len(draft)
-        return tokens_left + awaits_losses
+    def is_waiting(self) -> bool:
+        """Whether a batch has anything to do for it."""
+        if self.draft.finish_reason or self.logits_V is not None:
+            return False
+        return not (self.pauses and self.pauses(self))
 
     @property
-    def needs_every_step(self) -> bool:
-        """Whether the host has to see the next token, and its logits, before another is drawn."""
-        if self._alternatives or self.draft.settings.counts_tokens:
-            return True
-        return self.referee.is_watching() and self.referee.alarms() is None
+    def is_read(self) -> bool:
+        """Whether its memories hold all but the newest token, so that it can take a step."""
+        return not any(reading.unread for reading in self.readings)
 
-    def bias(self, vocab_size: int) -> np.ndarray:
-        """What `logit_bias` and the penalties for presence and frequency add to the next logits."""
-        settings, bias_V = self.draft.settings, np.zeros(vocab_size, np.float32)
-        if settings.logit_bias:
-            bias_V[list(settings.logit_bias)] = list(settings.logit_bias.values())
-        if settings.counts_tokens:
-            ids, counts = np.unique(np.array(self.draft.token_ids, int), return_counts=True)
-            bias_V[ids] -= settings.presence_penalty + settings.frequency_penalty * counts
-        return bias_V
+    @property
+    def memories(self) -> list[PagedMemory]:
+        return [reading.memory for reading in self.readings]
 
-    def take(self, token: Token, logits_V: np.ndarray | None) -> None:
-        """Add a drawn token. The clean logits are needed only while the row `needs_every_step`."""
-        draft = self.draft
-        if not draft.finish_reason:
-            is_watched = self.referee.is_watching()
-            if logits_V is not None and self._alternatives:
-                token = with_alternatives(token, logits_V[: draft.tokenizer.vocab_size], self._alternatives)
-            draft.add(token)
-            if is_watched:
-                self.referee.review(logits_V)
-        elif draft.final_losses is None:
-            draft.final_losses = token.losses
+    def in_view(self, memory: int = 0) -> list[int]:
+        """What one of the memories reads."""
+        return self._heads[memory] + self.ids[self._start :]
 
-    def events(self, number: int) -> Iterator[Event]:
-        """What has become certain since the last call."""
-        draft = self.draft
-        firm = len(draft.text_tokens) if draft.finish_reason else self.referee.firm_tokens()
-        while self._told_tokens < firm:
-            token = draft.tokens[self._told_tokens]
-            self._told_tokens += 1
-            text = self._text_up_to(draft.settled_size(self._told_tokens))
-            yield Event(number, token.id, text, token.log_prob, token.push, alternatives=token.alternatives)
-        if not self.steps_left and not self._told_end:
-            self._told_end = True
-            yield Event(number, None, self._text_up_to(len(draft.text)), finish_reason=draft.finish_reason)
+    def fork(self, variant: int | None = None, keep: int | None = None) -> "Row":
+        """A row that shares this one's past, or its first `keep` new tokens. Each variant draws otherwise."""
+        twin = copy.copy(self)
+        twin.draft, twin.ids, twin._bookmarks = self.draft.branch(), list(self.ids), dict(self._bookmarks)
+        twin.states, twin.logits_V = list(self.states), None
+        twin.readings = [Reading(reading.ids, reading.memory) for reading in self.readings]
+        if keep is not None:
+            twin.draft.take_back(keep)
+            twin._go_back()
+        twin.rules = self.rules.fork(twin.draft)
+        if variant is not None:
+            twin.key = randomness.fold_in(self.key, variant)
+        return twin
 
-    def _text_up_to(self, size: int) -> str:
-        piece = self.draft.text[self._told_size : size]
-        self._told_size += len(piece)
-        return piece
+    def mark(self) -> None:
+        """Before a step: remember the way back to here, and forget those that no rule can ask for."""
+        if self.pauses is None:  # Otherwise a search may still cut the text short.
+            firm = self.rules.firm_tokens()
+            self._bookmarks = {count: mark for count, mark in self._bookmarks.items() if count >= firm}
+        self._bookmarks[len(self.draft)] = _Bookmark(self._start, list(self.states))
+
+    def add(self, token: Token, logits_V: np.ndarray | None = None) -> None:
+        """After a step. Given the clean logits, the rules hear the token, and may take tokens back."""
+        count = len(self.draft)
+        for reading in self.readings:
+            reading.ids = [*reading.ids, self.ids[-1]]
+        self.draft.add(token)
+        self.ids.append(token.id)
+        if logits_V is not None:
+            self.rules.review(logits_V)
+        if len(self.draft) <= count:
+            self._go_back()
+        elif not self.draft.finish_reason:
+            self._slide_if_full()
+
+    def _go_back(self) -> None:
+        """To where the draft now ends."""
+        del self.ids[len(self.opening.ids) + len(self.draft) :]
+        if (mark := self._bookmarks.get(len(self.draft))) is None:  # Nothing was taken back.
+            return
+        has_slid = mark.start != self._start
+        self._start, self.states = mark.start, list(mark.states)
+        self._bookmarks = {count: mark for count, mark in self._bookmarks.items() if count < len(self.draft)}
+        if has_slid:
+            self._read_anew()
+            return
+        for number, reading in enumerate(self.readings):
+            reading.ids = self.in_view(number)[:-1]
+            reading.memory = reading.memory.first(len(reading.ids))
+
+    def _slide_if_full(self) -> None:
+        if len(self.in_view()) > self._window:
+            self._start = len(self.ids) - newest_kept(self._window, self.opening.pinned)
+            self._read_anew()
+
+    def _read_anew(self) -> None:
+        self.readings = [Reading(self.in_view(number)[:-1]) for number in range(len(self._heads))]
 
 
-def with_alternatives(token: Token, logits_V: np.ndarray, count: int) -> Token:
-    """The token with the `count` likeliest ones, best first. If it is among them, its value is the same."""
-    best_N = np.argpartition(-logits_V, min(count, len(logits_V) - 1))[:count]
-    best_N = best_N[np.argsort(-logits_V[best_N], kind="stable")]
-    log_probs_N = (logits_V[best_N] - logits_V[token.id]).astype(float) + token.log_prob
-    return token._replace(alternatives=list(zip(best_N.tolist(), log_probs_N.tolist(), strict=True)))
+def newest_kept(window: int, pinned: int = 1) -> int:
+    """Positions are absolute, so a text that outgrows the window is read anew from its last three quarters."""
+    return max(window * 3 // 4 + 1 - pinned, (window - pinned) // 2, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decoding.engine.ranking import distinct
+from decoding.search.best_of import distinct
 
 _Z = 1.96
 

@@ -9,25 +9,16 @@ import numpy as np
 
 from decoding.engine.draft import Opening
 from decoding.guarantees.rule import Rule
-from gpt_keras.chat import Messages
 from gpt_keras.tokenizers import Tokenizer
 
 ANY_WORD = "a"
 _MOST_TOKENS_IN_A_WORD = 8
 
 
-def open_chat(tokenizer: Tokenizer, messages: Messages) -> Opening:
-    """Its prompt is the conversation as the model reads it, which ends where the reply begins."""
-    ids = tokenizer.encode_chat(messages)
-    if not ids:
-        raise ValueError("the model's chat template gave no text for these messages")
-    return Opening(tokenizer.decode(ids), ids, is_chat=True)
-
-
 def open_prompt(tokenizer: Tokenizer, prompt: str, finish_word: bool = False) -> Opening:
     if prompt[-1:].isspace() or (not prompt and tokenizer.opens_with_space):
         return _before_a_word(tokenizer, prompt)
-    opening = Opening(prompt, [tokenizer.start_id, *tokenizer.encode(prompt)])
+    opening = Opening(prompt, tokenizer.encode_with_start(prompt))
     return _within_a_word(tokenizer, opening) if finish_word and prompt[-1:].isalnum() else opening
 
 
@@ -41,7 +32,7 @@ class Healing(Rule):
 
 def _before_a_word(tokenizer: Tokenizer, prompt: str) -> Opening:
     """The tokens that the prompt would have if a word followed it. A blank line, too, then has other ones."""
-    *ids, word = [tokenizer.start_id, *tokenizer.encode(prompt + ANY_WORD)]
+    *ids, word = tokenizer.encode_with_start(prompt + ANY_WORD)
     spelled = tokenizer.spell(word, _previous(ids)).decode(errors="replace")
     return Opening(prompt, ids, held_back=spelled.removesuffix(ANY_WORD))
 

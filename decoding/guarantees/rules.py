@@ -54,12 +54,6 @@ class Rules:
             twin._forget(len(twin_draft))
         return twin
 
-    def is_watching(self) -> bool:
-        return bool(self._rules) and not self.draft.finish_reason
-
-    def alarms(self) -> np.ndarray | None:
-        return None
-
     def allowed(self, drawable_V: np.ndarray) -> np.ndarray:
         """Those of the `drawable` tokens that may come next."""
         allowed_V = self._allowed(drawable_V)

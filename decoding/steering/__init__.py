@@ -1,5 +1,5 @@
-"""What text can be steered toward, and the methods that do it: one file for each.
+"""What text can be steered toward: one file for each kind of goal.
 
-To add a method, subclass `engine.method.Method`, and `goal.Goal` for what the user passes as `steer`.
-To add an attribute for the gradient methods, subclass `attribute.Attribute`.
+A `Goal` is what the user passes as `steer`. For one model it makes a `Guide`, which gives evidence for each
+next token, and `push.py` turns that into a change of the logits.
 """

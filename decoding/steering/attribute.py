@@ -1,62 +1,82 @@
-"""A goal for PPLM: any differentiable loss on the model's next step."""
+"""PPLM with one knob: a goal that is any differentiable loss on the model's next step.
 
-import statistics
+Gradient steps on the loss move a shift, which is added to every value in the memory. What that does to the
+logits is the evidence. Keys are left alone: perturbing them raised perplexity, and not control.
+"""
+
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from decoding.settings import Settings
-from decoding.steering import paced
-from decoding.steering.aims import Aim
-from decoding.steering.goal import Binding, Goal
-from decoding.steering.kinship import Commonplace
-from decoding.steering.losses import Loss, LossInputs, RecordLosses, Step
-from decoding.steering.pplm import Knobs, Published
-from gpt_keras import Transformer
+from decoding.steering.goal import Goal, no_shifts
+from decoding.steering.guide import Guide, Tables
+from decoding.steering.losses import LookAhead, Loss, Step, Text, gradient_scale, step_of
+from decoding.steering.push import Tuning
+from gpt_keras import Memory, Transformer
+from gpt_keras.backends.active import using
+from gpt_keras.backends.xla import FEW
+
+if TYPE_CHECKING:
+    from decoding.search.best_of import Finished
+
+TUNING = Tuning(scale=1.8, noise=0.8, cap=2.2, lowering=0.5, enough=14.0, remembered=0.95)
+STEP = 0.1  # The norm of one gradient step in one layer.
+KEPT = 0.9  # The share of the shift that outlives a step.
+FIRST_STEPS, TOKENS_A_STEP = 3, 4  # A step costs two passes, so after the first few it is taken seldom.
+# A list of words is scored on flattened logits, so that all of it pulls, and not just its likeliest word.
+WORDS_TEMPERATURE = 3.0
 
 
 class Attribute(Goal):
     """Steers so as to lower `loss(step)`, one value a row. A negative weight steers away.
 
-    The function is traced once for each model and batch shape, so it must use TensorFlow operations.
+    The function is traced once for each model, so it must use TensorFlow operations.
     """
-
-    _fluency_weight = 1.0  # In ranking, how much fluency counts against `_score`.
-    _of_words = False  # As in `Loss`.
 
     def __init__(self, loss: Callable[[Step], tf.Tensor], weight: float = 1.0) -> None:
         super().__init__(weight)
-        self._loss = Loss(loss, self._of_words)
+        self._loss = Loss(loss)
 
-    def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
-        """Further arguments of the loss, which gets them with a row axis. Changing them compiles nothing."""
+    def _loss_inputs(self, model: Transformer) -> tuple[tf.Tensor, ...]:
+        """Further arguments of the loss. Changing them traces nothing."""
         return ()
 
-    def _aim(self, model: Transformer, commonplace: Commonplace) -> Aim:
-        """What the default method goes by. The published one has only the loss."""
-        return Aim(self._loss_inputs(model), kinship=tf.zeros([model.config.vocab_size]))
+    def _guide(self, model: Transformer) -> Guide:
+        return self._guide_with(model, self._tables(model, TUNING, in_deviations=True))
 
-    def _loss_inputs(self, model: Transformer) -> LossInputs:
-        return LossInputs(tf.constant(self.weight), self._tensors(model))
+    def _guide_with(self, model: Transformer, tables: Tables) -> Guide:
+        return Guide(tables, no_shifts(model), loss=self._loss, loss_inputs=self._loss_inputs(model))
 
-    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
-        """How well a finished text has the attribute, given the loss before each token and after the last."""
-        return -statistics.fmean(losses)
+    def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
+        return -self.weight * float(text.losses(self).mean())
 
-    @staticmethod
-    def _bind_all(model: Transformer, goals: Sequence["Attribute"], settings: Settings) -> list[Binding]:
-        losses = tuple(goal._loss for goal in goals)
-        horizon = settings.horizon_length
-        bindings = []
-        if settings.classic_given:
-            method = Published(losses, 1 if horizon is None else horizon)
-            inputs = tuple(goal._loss_inputs(model) for goal in goals)
-            bindings.append(Binding(method, (Knobs.of(settings), inputs)))
-        elif settings.strength != 0:
-            commonplace = Commonplace.of(model)
-            aims = tuple(goal._aim(model, commonplace) for goal in goals)
-            bindings.append(Binding(paced.Paced(losses, horizon or 0), paced.Inputs(aims, commonplace)))
-        if settings.best_of > 1:
-            inputs = tuple(goal._loss_inputs(model) for goal in goals)
-            bindings.append(Binding(RecordLosses(losses), inputs, ranked=goals))
-        return bindings
+
+def step_is_due(count: Any) -> Any:
+    """Before the token that follows so many new ones."""
+    return (count < FIRST_STEPS) | (count % TOKENS_A_STEP == 0)
+
+
+def descend(
+    model: Transformer,
+    loss: Loss,
+    horizon: int,
+    text: Text,
+    memory: Memory,
+    shifts_BLD: tf.Tensor,
+    inputs: Sequence[tf.Tensor],
+) -> tf.Tensor:
+    """The shifts after one normalised gradient step. `memory` needs a spare slot."""
+    with using(FEW), tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(shifts_BLD)
+        shifts = tf.split(shifts_BLD, model.config.layers, 1)
+        hidden_B1D, entry = model.forward(
+            tf.ensure_shape(text.recent(1), [None, 1]), memory, value_shifts=shifts
+        )
+        logits_BV = model.logits(hidden_B1D[:, 0]) / (WORDS_TEMPERATURE if loss.of_words else 1.0)
+        ahead = None
+        if horizon:
+            ahead = LookAhead(model, memory.append(tf.nest.map_structure(tf.stop_gradient, entry)), horizon)
+        loss_B = loss(step_of(text, hidden_B1D[:, 0], logits_BV, ahead), inputs) * gradient_scale(model)
+    gradient_BLD = tape.gradient(loss_B, shifts_BLD, unconnected_gradients="zero")
+    return KEPT * shifts_BLD - STEP * tf.math.l2_normalize(gradient_BLD, -1, 1e-30)

@@ -92,7 +92,8 @@ def _without_weights(entries: list[str], what: str) -> list[str]:
 
 def _without_sentence(entries: list[str]) -> list[str]:
     """A list may be typed as a sentence, like "Space words: planet, orbit, and comet."."""
-    *others, last = [re.sub(r"\A[^:]+: ", "", entry) for entry in entries]
+    is_sentence = len(entries) > 1 and (entries[-1].endswith(".") or entries[-1].startswith(("and ", "or ")))
+    *others, last = [re.sub(r"\A[^:]+: ", "", entries[0]), *entries[1:]] if is_sentence else entries
     last = re.sub(r"\A(?:and|or) ", "", last) if others else last
     is_abbreviation = last.count(".") > 1 or any(entry.endswith(".") for entry in others)
     return [*others, last if is_abbreviation else last.removesuffix(".")]

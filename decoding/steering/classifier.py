@@ -4,19 +4,25 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
-from decoding.steering import kinship
-from decoding.steering.aims import Aim
+from decoding.steering import attribute, kinship
 from decoding.steering.attribute import Attribute
-from decoding.steering.losses import LossInputs, Step
+from decoding.steering.guide import Guide
+from decoding.steering.losses import Loss, Step
 from decoding.steering.shipped import AdapterFiles
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
 from gpt_keras_common.text import class_name
 
+if TYPE_CHECKING:
+    from decoding.search.best_of import Finished
+
+KINSHIP = 0.3  # How much it counts that a token's own row lies along the head's direction.
 _OPPOSITES = {"positive": "negative", "negative": "positive"}
 _NEVER = -1e9
 
@@ -37,27 +43,28 @@ class Classifier(Attribute):
         else:
             listed = ", ".join(f"{number} {known}" for number, known in enumerate(classes))
             raise ValueError(f"{self._files.what} has no class {label!r}; its classes are {listed}")
+        self._loss = Loss(head_loss, classes=len(classes))
 
-    def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
+    def _loss_inputs(self, model: Transformer) -> tuple[tf.Tensor, ...]:
         head = self._files.for_model(model)
         target_C = tf.one_hot(head.classes.index(self.label), len(head.classes))
         return tf.convert_to_tensor(head.kernel), tf.convert_to_tensor(head.bias), target_C
 
-    def _aim(self, model: Transformer, commonplace: kinship.Commonplace) -> Aim:
+    def _guide(self, model: Transformer) -> Guide:
         """The loss is among the class and its rivals alone. The kinship is to what tells it from them."""
-        kernel_DC, bias_C, target_C = self._tensors(model)
+        kernel_DC, bias_C, target_C = self._loss_inputs(model)
         classes = self._files.adapters[0].classes
         is_rival_C = np.isin(classes, _rivals(self.label, classes))
         bias_C += tf.where(is_rival_C | (target_C > 0), 0.0, _NEVER)
         direction_D = tf.reduce_sum(kernel_DC * (target_C - is_rival_C / is_rival_C.sum()), -1)
-        kinship_V = kinship.along(model, commonplace, direction_D[None])[0]
-        return Aim(LossInputs(tf.constant(self.weight), (kernel_DC, bias_C, target_C)), kinship_V)
+        prior_V = KINSHIP * kinship.along(model, direction_D.numpy())
+        tables = self._tables(model, attribute.TUNING, in_deviations=True, prior_V=prior_V)
+        return replace(self._guide_with(model, tables), loss_inputs=(kernel_DC, bias_C, target_C))
 
-    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
+    def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
         """The head's log-odds for the whole text. A log-probability levels off, so fluency would decide."""
-        log_for = -max(final_loss, 1e-6)
-        log_against = math.log(-math.expm1(log_for))
-        return log_for - log_against
+        log_for = -max(float(text.losses(self, last_only=True)[0]), 1e-6)
+        return self.weight * (log_for - math.log(-math.expm1(log_for)))
 
 
 def _rivals(label: str, classes: Sequence[str]) -> list[str]:
@@ -70,6 +77,6 @@ def _rivals(label: str, classes: Sequence[str]) -> list[str]:
     return [opposite] if opposite in others else others
 
 
-def head_loss(step: Step, kernel_BDC: tf.Tensor, bias_BC: tf.Tensor, target_BC: tf.Tensor) -> tf.Tensor:
-    logits_BC = tf.reduce_sum(step.mean_hidden[..., None] * kernel_BDC, 1) + bias_BC
-    return -tf.reduce_sum(tf.nn.log_softmax(logits_BC) * target_BC, -1)
+def head_loss(step: Step, kernel_DC: tf.Tensor, bias_C: tf.Tensor, target_C: tf.Tensor) -> tf.Tensor:
+    logits_BC = step.mean_hidden @ kernel_DC + bias_C
+    return -tf.reduce_sum(tf.nn.log_softmax(logits_BC) * target_C, -1)

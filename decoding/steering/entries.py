@@ -1,52 +1,45 @@
 """A bag's entries as whole things: each is offered until the text has it, and is finished once begun.
 
-Axis letters: N entries, M their pieces.
+Axis letters: N lines of a table, M pieces.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from decoding.steering.bags import spellings
-from gpt_keras import Transformer, ops
-from gpt_keras.shapes import sizes
+from gpt_keras import Transformer
 
-# An entry's first piece is raised by minus its usual log-probability, so that a rare name gets the same
-# chance as a common word, and " the" of "the moon" next to nothing. Usual means after this word,
+if TYPE_CHECKING:
+    from decoding.steering.guide import Context
+
+RECENT = 7  # An entry is known by this many of the text's newest tokens.
+# A piece is raised by minus its usual log-probability, so that a rare name gets the same chance as a common
+# word, and " the" of "the moon" next to nothing. Usual means after this word,
 _ANYTHING_FOLLOWS = " and"
 _OFFER = 1.2  # and this is added,
 _CROWDING = 2.0  # less this times the log of the number of entries: a large bag finds its places unaided.
 _MOST_OFFERED = 8.0
-_MIN_ENTRIES, _MIN_PIECES = 256, 8  # Tables are padded, so that most bags share one compiled program.
+_AVOIDED = 5.0  # The nats that the last piece of an entry loses, if the bag is to be avoided.
+_FEWEST_LINES = 512  # Tables are padded, so that most bags share one compiled program.
 _SCORED_TOGETHER = 128
-_NO_PIECE = -1
+_NONE = -1
 
 Pieces = tuple[int, ...]
 
 
 class Entries(NamedTuple):
-    pieces: tf.Tensor  # [N, M] token ids, padded with `_NO_PIECE`.
-    offers: tf.Tensor  # [N, M]: the nats by which each piece is raised, once those before it are written.
-    joining: tf.Tensor  # [V]: the tokens that would make a longer word of an entry.
+    """A line for each piece of each entry, and one more for the place after an entry of several."""
 
-
-class Progress(NamedTuple):
-    """How far each row's text has come with each entry."""
-
-    begun: tf.Tensor  # [B, N]: how many of its first pieces the text ends with.
-    written: tf.Tensor  # [B, N]: whether the text has had all of it.
-    owed: tf.Tensor  # [B]: the nats by which steering raised the pieces that are under way.
-    sealed: tf.Tensor  # [B]: the same for an entry of several pieces that the newest token has ended.
-
-    @classmethod
-    def none(cls, entries: Entries) -> "Progress":
-        shape = sizes(entries.pieces)[:2]
-        return cls(
-            tf.zeros(shape, tf.int32), tf.zeros(shape, tf.bool), tf.zeros(shape[:1]), tf.zeros(shape[:1])
-        )
+    after_NM: tf.Tensor  # The pieces before it, newest first.
+    next_N: tf.Tensor  # The piece, or `_NONE` after the last.
+    offer_N: tf.Tensor  # The nats by which it is raised.
+    is_last_N: tf.Tensor
+    whole_NM: tf.Tensor  # The entry's pieces. It counts as written once the text has had them all.
+    joining_V: tf.Tensor  # The tokens that would make a longer word of an entry.
 
 
 def table(model: Transformer, words: Sequence[str]) -> Entries:
@@ -54,18 +47,70 @@ def table(model: Transformer, words: Sequence[str]) -> Entries:
     room = model.config.context - len(opening)
     entries = piece_log_probs(model, opening, [pieces[:room] for pieces in _one_form_each(model, words)])
     crowding = _CROWDING * math.log(len({word.lower() for word in words}))
-    longest = max(map(len, entries), default=1)
-    shape = padded_size(len(entries), _MIN_ENTRIES), padded_size(longest, _MIN_PIECES)
-    pieces_NM, offers_NM = np.full(shape, _NO_PIECE, np.int32), np.zeros(shape, np.float32)
-    for number, (pieces, log_probs) in enumerate(entries.items()):
-        pieces_NM[number, : len(pieces)] = pieces
-        offers_NM[number, : len(pieces)] = np.clip(_OFFER - crowding - np.array(log_probs), 0, _MOST_OFFERED)
-    return Entries(tf.constant(pieces_NM), tf.constant(offers_NM), _joining(model, opening[-1]))
+    lines = []
+    for pieces, log_probs in entries.items():
+        whole = newest_first(pieces)
+        for place, (piece, log_prob) in enumerate(zip(pieces, log_probs, strict=True)):
+            offer = min(max(_OFFER - crowding - log_prob, 0.0), _MOST_OFFERED)
+            lines.append((newest_first(pieces[:place]), piece, offer, place + 1 == len(pieces), whole))
+        if len(pieces) > 1:
+            lines.append((whole, _NONE, 0.0, False, whole))
+    size = max(_FEWEST_LINES, 1 << (len(lines) - 1).bit_length())
+    lines += [(newest_first(()), _NONE, 0.0, False, newest_first(()))] * (size - len(lines))
+    after_NM, next_N, offer_N, is_last_N, whole_NM = map(tf.constant, zip(*lines, strict=True))
+    return Entries(after_NM, next_N, offer_N, is_last_N, whole_NM, _joining(model, opening[-1]))
 
 
-def padded_size(size: int, least: int) -> int:
-    """The power of two that holds `size`, and `least` at least."""
-    return max(least, 1 << (size - 1).bit_length())
+def newest_first(pieces: Sequence[int]) -> list[int]:
+    """The last `RECENT` of them, padded with `_NONE`."""
+    return [*pieces[: -RECENT - 1 : -1], *[_NONE] * RECENT][:RECENT]
+
+
+def ends_with(recent_BM: tf.Tensor, after_NM: tf.Tensor) -> tf.Tensor:
+    """[B, N]: whether each text ends with each line's pieces."""
+    after_NM = tf.ensure_shape(after_NM, [None, RECENT])
+    is_any_NM, is_same_BNM = after_NM == _NONE, tf.equal(after_NM, recent_BM[:, None])
+    return tf.reduce_all(is_any_NM | is_same_BNM, -1)
+
+
+def with_entries(entries: Entries, push_BV: tf.Tensor, pace_B1: tf.Tensor, context: "Context") -> tf.Tensor:
+    """`push`, with what the entries add to it. A negative pace steers away from them."""
+    size, is_piece_N = push_BV.shape[1], entries.next_N != _NONE
+    applies_BN = ends_with(context.recent_BM, entries.after_NM)
+
+    def by_token(values_BN: tf.Tensor) -> tf.Tensor:
+        """The largest value of the lines that apply and have each token next, or 0."""
+        values_NB = tf.transpose(tf.where(applies_BN, tf.cast(values_BN, tf.float32), 0.0))
+        return tf.nn.relu(tf.transpose(tf.math.unsorted_segment_max(values_NB, entries.next_N, size)))
+
+    def text_has(tokens: tf.Tensor) -> tf.Tensor:
+        return tf.gather(context.in_text_BV, tf.maximum(tokens, 0), axis=1) | (tokens == _NONE)
+
+    # An entry is offered only until it is written once, so this cannot feed a loop.
+    is_written_BN = tf.reduce_all(text_has(entries.whole_NM), -1)
+    offered_BV = pace_B1 * by_token(tf.where(is_written_BN, 0.0, entries.offer_N))
+    toward_BV = tf.where(offered_BV > 0, tf.maximum(push_BV, offered_BV), push_BV)
+
+    # Pieces that were raised by r nats would have come anyway with a chance of exp(-r). With that chance the
+    # model goes on as it likes, so "brass" stands without "key" no more often than in unsteered text.
+    pushes_BNM = tf.where(entries.after_NM == _NONE, 0.0, tf.nn.relu(context.recent_pushes_BM)[:, None])
+    raised_BN = tf.where(applies_BN, tf.minimum(tf.reduce_sum(pushes_BNM, -1), 30.0), 0.0)
+    unwritten_BV = by_token(tf.where(is_written_BN, 0.0, raised_BN))
+    has_unwritten_B1 = tf.reduce_any(unwritten_BV > 0, -1, keepdims=True)
+    raised_BV = tf.where(has_unwritten_B1, unwritten_BV, by_token(raised_BN))
+    # After the entry "black", nothing is due to "black hole".
+    ends_N = entries.is_last_N & (entries.after_NM[:, 0] == _NONE)
+    has_ended_B1 = tf.reduce_any(ends_N & (entries.next_N == context.recent_BM[:, :1]), -1, keepdims=True)
+    rivals_B1 = tf.maximum(tf.reduce_sum(tf.sign(raised_BV), -1, keepdims=True), 1.0)
+    log_odds_BV = tf.math.log(tf.math.expm1(tf.where(has_ended_B1, 0.0, raised_BV)) / rivals_B1)
+    rest_B1 = tf.reduce_logsumexp(context.logits_BV + toward_BV, -1, keepdims=True)
+    toward_BV = tf.maximum(toward_BV, rest_B1 + log_odds_BV - context.logits_BV)
+    # After the last piece, what would run on into another word, such as "keyhole", is lowered as much.
+    complete_B1 = tf.reduce_max(tf.where(is_piece_N, 0.0, raised_BN), -1, keepdims=True)
+    toward_BV -= tf.where(entries.joining_V, complete_B1, 0.0)
+
+    away_BV = push_BV + pace_B1 * _AVOIDED * by_token(entries.is_last_N)
+    return tf.where(pace_B1 > 0, toward_BV, away_BV)
 
 
 def _one_form_each(model: Transformer, words: Sequence[str]) -> list[Pieces]:
@@ -113,80 +158,3 @@ def _next_log_probs(model: Transformer, opening: Sequence[int], beginnings: Sequ
     last_B = [len(opening) + len(begun) - 1 for begun in beginnings]
     hidden_BD = tf.gather(model.hidden_states(ids_BT), last_B, batch_dims=1)
     return tf.nn.log_softmax(model.logits(hidden_BD)).numpy()
-
-
-@ops.fused
-def offered(entries: Entries, progress: Progress, used_BV: tf.Tensor) -> tf.Tensor:
-    """[B, V]: the nats by which to raise the next piece of each entry that the text does not have yet.
-
-    A piece may be a token that the text has, as in "Captain Hook" after "Captain Flint". But an entry is
-    offered only until it is written once, so this cannot feed a loop.
-    """
-    next_BN = _at(entries.pieces, progress.begun)
-    is_used_word_BN = (_lengths(entries) == 1) & tf.gather(used_BV, tf.maximum(next_BN, 0), batch_dims=1)
-    offers_BN = tf.where(progress.written | is_used_word_BN, 0.0, _at(entries.offers, progress.begun))
-    return _by_token(offers_BN, next_BN, used_BV.shape[1])
-
-
-@ops.fused
-def finishing(entries: Entries, progress: Progress, logits_BV: tf.Tensor) -> tf.Tensor:
-    """`logits`, with the next piece of an entry that steering has begun made nearly certain.
-
-    A piece that was raised by r nats would have come anyway with a chance of exp(−r). With that chance the
-    model goes on as it likes, so "brass" stands without "key" no more often than in unsteered text.
-    After the last piece, what would run on into another word, such as "keyhole", is lowered as much.
-    """
-    logits_BV -= tf.where(entries.joining, progress.sealed[:, None], 0.0)
-    under_way_BN = tf.cast((progress.begun > 0) & ~progress.written, tf.float32)
-    wanted_BV = _by_token(under_way_BN, _at(entries.pieces, progress.begun), logits_BV.shape[1])
-    wanted_B1 = tf.maximum(tf.reduce_sum(wanted_BV, -1, keepdims=True), 1.0)
-    odds_B1 = tf.math.expm1(tf.minimum(progress.owed, 30.0))[:, None] / wanted_B1
-    # The odds are against all the rest together.
-    owed_logit_B1 = tf.reduce_logsumexp(logits_BV, -1, keepdims=True) + tf.math.log(odds_B1)
-    return tf.where(wanted_BV > 0, tf.maximum(logits_BV, owed_logit_B1), logits_BV)
-
-
-@ops.fused
-def ending(entries: Entries, progress: Progress, vocab_size: int) -> tf.Tensor:
-    """[B, V]: 1 for each token that would end an entry."""
-    is_last_BN = tf.cast(progress.begun + 1 == _lengths(entries), tf.float32)
-    return _by_token(is_last_BN, _at(entries.pieces, progress.begun), vocab_size)
-
-
-def advanced(
-    entries: Entries, progress: Progress, token_B: tf.Tensor, raised_B: tf.Tensor
-) -> tuple[Progress, tf.Tensor]:
-    """The progress after a token that steering raised by so many nats, and whether it ended an entry."""
-    goes_on_BN = _at(entries.pieces, progress.begun) == token_B[:, None]
-    begins_BN = entries.pieces[:, :, 0] == token_B[:, None]
-    begun_BN = tf.where(goes_on_BN, progress.begun + 1, tf.cast(begins_BN, tf.int32))
-    whole_BN = (begun_BN > 0) & (begun_BN == _lengths(entries))
-    ended_B = tf.reduce_any(whole_BN, -1)
-
-    continued_B = tf.reduce_any(goes_on_BN & (progress.begun > 0), -1)
-    owed_B = tf.where(continued_B, progress.owed, 0.0) + tf.nn.relu(raised_B)
-    progress = Progress(
-        begun=tf.where(whole_BN, 0, begun_BN),
-        written=progress.written | whole_BN,
-        owed=tf.where(ended_B, 0.0, owed_B),  # After the entry "black", nothing is owed to "black hole".
-        sealed=tf.where(ended_B & continued_B, owed_B, 0.0),
-    )
-    return progress, ended_B
-
-
-def _lengths(entries: Entries) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(entries.pieces != _NO_PIECE, tf.int32), -1)
-
-
-def _at(table_BNM: tf.Tensor, place_BN: tf.Tensor) -> tf.Tensor:
-    """[B, N]: each entry's value at its own place."""
-    is_place_BNM = tf.range(table_BNM.shape[2]) == place_BN[..., None]
-    return tf.reduce_sum(table_BNM * tf.cast(is_place_BNM, table_BNM.dtype), -1)
-
-
-def _by_token(values_BN: tf.Tensor, tokens_BN: tf.Tensor, vocab_size: int) -> tf.Tensor:
-    """[B, V]: the largest of the values that belong to each token, or 0."""
-    rows = sizes(tokens_BN)[0]
-    index_BN = tf.maximum(tokens_BN, 0) + vocab_size * tf.range(rows)[:, None]
-    largest = tf.math.unsorted_segment_max(values_BN, index_BN, rows * vocab_size)
-    return tf.nn.relu(tf.reshape(largest, [rows, vocab_size]))

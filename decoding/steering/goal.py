@@ -1,62 +1,74 @@
-"""What users pass as `steer`, and how it becomes a job for the engine."""
+"""What users pass as `steer`."""
 
+import functools
+import statistics
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
-from decoding.engine.job import Job, Ranked
-from decoding.engine.method import Method, Plan
-from decoding.settings import Settings, check_weight
+import numpy as np
+import tensorflow as tf
+
+from decoding.settings import check_weight
+from decoding.steering.entries import Entries
+from decoding.steering.guide import Guide, Tables
+from decoding.steering.push import Tuning
 from gpt_keras import Transformer
-from gpt_keras.backends.xla import EXACT, Backend
+from gpt_keras.tokenizers import Tokenizer
 
+if TYPE_CHECKING:
+    from decoding.search.best_of import Finished
 
-class Binding(NamedTuple):
-    """A method with what it needs for one model."""
-
-    method: Method
-    inputs: Any = ()  # One row's tensors. The engine stacks them, so the method sees them with a row axis.
-    ranked: Sequence[Ranked] = ()  # The goals whose losses the method records.
+_RANKING_SCALE = 5.0  # It makes candidates differ about as much in their evidence as in their fluency.
 
 
 class Goal:
     """Something to steer toward or, with a negative weight, away from."""
 
+    _fluency_weight = 1.0  # For `best_of`: how much fluency counts against `_score`.
+
     def __init__(self, weight: float = 1.0) -> None:
         self.weight = check_weight(weight)
 
-    @staticmethod
-    def _bind_all(model: Transformer, goals: Sequence[Any], settings: Settings) -> list[Binding]:
-        """The methods that steer toward `goals`: all those of a call that share this function."""
+    def _guide(self, model: Transformer) -> Guide | None:
+        """How it steers this model, or None if it only scores texts."""
         raise NotImplementedError
+
+    def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
+        """For `best_of`: how well a text meets the goal, weight included. `evidence` is its tokens'."""
+        return abs(self.weight) * _RANKING_SCALE * statistics.fmean(evidence or [0.0])
+
+    def _tables(
+        self,
+        model: Transformer,
+        tuning: Tuning,
+        *,
+        in_deviations: bool = False,
+        prior_V: np.ndarray | None = None,
+        share_V: np.ndarray | float = 1.0,
+        entries: Entries | tuple[()] = (),
+    ) -> Tables:
+        size = model.config.vocab_size
+        return Tables(
+            tuning=Tuning._make(tf.constant(value, tf.float32) for value in tuning),
+            weight=tf.constant(self.weight),
+            in_deviations=tf.constant(in_deviations),
+            prior_V=tf.constant(np.zeros(size) if prior_V is None else prior_V, tf.float32),
+            share_V=tf.constant(share_V * ordinary_tokens(model.tokenizer, size), tf.float32),
+            entries=entries,
+        )
 
 
 Goals = Goal | Sequence[Goal]
 
 
-def bind(model: Transformer, steer: Goals, settings: Settings) -> Job:
-    goals: list[Any] = list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
-    for goal in goals:
-        if not isinstance(goal, Goal):
-            raise TypeError(f"steer takes objects such as About, Topic, Classifier and Control, got {goal!r}")
-    if goals and settings.beams > 1:
-        raise ValueError("beam search cannot be steered; sample or decode greedily")
-
-    bindings: list[Binding] = []
-    # In a fixed order, so that the order of the goals does not make another program.
-    for bind_all in sorted({goal._bind_all for goal in goals}, key=lambda function: function.__qualname__):
-        bindings += bind_all(model, [goal for goal in goals if goal._bind_all is bind_all], settings)
-    methods = tuple(binding.method for binding in bindings)
-    return Job(
-        settings=settings,
-        plan=Plan(methods, _backend(model, settings)),
-        inputs=tuple(binding.inputs for binding in bindings),
-        ranked=tuple(goal for binding in bindings for goal in binding.ranked),
-    )
+def no_shifts(model: Transformer) -> np.ndarray:
+    return np.zeros((model.config.layers, model.config.attention_width), np.float32)
 
 
-def _backend(model: Transformer, settings: Settings) -> Backend:
-    if not settings.quantize:
-        return EXACT
-    from gpt_keras.backends import int8  # It needs an optional package.
-
-    return int8.backend(model)
+@functools.lru_cache(maxsize=4)
+def ordinary_tokens(tokenizer: Tokenizer, size: int) -> np.ndarray:
+    """[V]: False for the end token and a chat's markers, which say nothing of a goal and are never pushed."""
+    is_ordinary_V = np.zeros(size, bool)
+    is_ordinary_V[: tokenizer.vocab_size] = list(map(tokenizer.is_ordinary, range(tokenizer.vocab_size)))
+    is_ordinary_V[list(tokenizer.end_ids)] = False
+    return is_ordinary_V

@@ -1,16 +1,18 @@
-"""Attributes' losses inside the compiled step: what they see, and how the gradient methods call them."""
+"""An attribute's loss, and what it sees of a step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from decoding.engine.method import Method, Outcome
-from decoding.engine.state import MethodState
-from decoding.engine.view import View
-from gpt_keras import Transformer
+from gpt_keras import Memory, Transformer
+
+_NOT_TENSORFLOW = (
+    "an Attribute's loss must use TensorFlow operations, so that it has a gradient; "
+    "for NumPy or plain Python, use a Scorer"
+)
 
 
 class Step:
@@ -39,68 +41,71 @@ class Step:
 
 @dataclass(frozen=True)
 class Loss:
-    """The part of an attribute that shapes the compiled program."""
+    """The part of an attribute that shapes its traced graph."""
 
     function: Callable[..., tf.Tensor]  # Takes a `Step` and the attribute's tensors, and gives a value a row.
     of_words: bool = False  # Whether it asks for certain words to come next, rather than judging the text.
+    classes: int = 0  # A head's.
 
-    def __call__(self, step: Step, inputs: "LossInputs") -> tf.Tensor:
-        loss_B = self.function(step, *inputs.tensors)
+    def __call__(self, step: Step, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        try:
+            loss_B = self.function(step, *inputs)
+        except (NotImplementedError, TypeError, AttributeError) as error:
+            # TensorFlow has no one class for the errors of asking a traced tensor for its value.
+            if "ymbolic" in str(error):
+                raise ValueError(_NOT_TENSORFLOW) from None
+            raise
+        if not tf.is_tensor(loss_B):
+            raise ValueError(_NOT_TENSORFLOW)
         if not loss_B.shape.is_compatible_with(step.hidden.shape[:1]):
             raise ValueError(f"an attribute's loss must give one value a row, got the shape {loss_B.shape}")
         return loss_B
 
 
-class LossInputs(NamedTuple):
-    """The part of an attribute that is data."""
+class Text(NamedTuple):
+    """Each row's text up to its newest token, for which a step is taken."""
 
-    weight: tf.Tensor
-    tensors: tuple[tf.Tensor, ...]
+    tokens_BS: tf.Tensor  # Padded on the right. The start token comes first.
+    newest_B: tf.Tensor  # The place of the newest token.
+    hidden_sum_BD: tf.Tensor  # The clean final hidden states before that place, summed.
+
+    def recent(self, n: int) -> tf.Tensor:
+        """The start token fills in where the text is shorter."""
+        places_BN = tf.maximum(self.newest_B[:, None] - tf.range(n), 0)
+        return tf.ensure_shape(tf.gather(self.tokens_BS, places_BN, batch_dims=1), [None, n])
+
+
+class LookAhead(NamedTuple):
+    model: Transformer
+    memory: Memory  # With the newest token.
+    steps: int
+
+    def hidden_sum(self, step: Step) -> tf.Tensor:
+        """Of steps that are each fed the expected embedding."""
+        expected_BD = self.model.expected_embedding(tf.exp(step.log_probs))
+        hidden_BTD, _ = self.model.forward(tf.repeat(expected_BD[:, None], self.steps, 1), self.memory)
+        return tf.reduce_sum(hidden_BTD, 1)
 
 
 def step_of(
-    view: View, hidden_BD: tf.Tensor, logits_BV: tf.Tensor, horizon: int = 0, detach_newest: bool = False
+    text: Text,
+    hidden_BD: tf.Tensor,
+    logits_BV: tf.Tensor,
+    ahead: LookAhead | None = None,
+    detach_newest: bool = False,
 ) -> Step:
-    """The step that has this hidden state and these logits.
-
-    Its mean is over the clean past, the newest token and `horizon` steps ahead. With `detach_newest`, no
-    gradient reaches the newest token's own part in that mean.
-    """
+    """With `detach_newest`, no gradient reaches the newest token's own part in the mean hidden state."""
 
     def mean_hidden(step: Step) -> tf.Tensor:
-        total_BD = view.text.hidden_sum + (tf.stop_gradient(hidden_BD) if detach_newest else hidden_BD)
-        if horizon:
-            total_BD += _look_ahead(view, step, horizon)
-        return total_BD / tf.cast(view.text.memory.lengths[:, None] + 1 + horizon, tf.float32)
+        total_BD = text.hidden_sum_BD + (tf.stop_gradient(hidden_BD) if detach_newest else hidden_BD)
+        count_B = text.newest_B + 1
+        if ahead:
+            total_BD, count_B = total_BD + ahead.hidden_sum(step), count_B + ahead.steps
+        return total_BD / tf.cast(count_B[:, None], tf.float32)
 
-    return Step(hidden_BD, logits_BV, mean_hidden, view.text.recent)
-
-
-def _look_ahead(view: View, step: Step, horizon: int) -> tf.Tensor:
-    """The summed hidden states of steps on the clean memory, each fed the expected embedding."""
-    expected_BD = view.model.expected_embedding(tf.exp(step.log_probs))
-    memory = view.text.memory
-    # A row that has stopped may have a full memory, and must not write past its end.
-    memory = memory._replace(lengths=tf.minimum(memory.lengths, view.text.slots - 1)).append(view.clean.entry)
-    hidden_BTD, _ = view.forward(tf.repeat(expected_BD[:, None], horizon, 1), [memory])
-    return tf.reduce_sum(hidden_BTD, 1)
+    return Step(hidden_BD, logits_BV, mean_hidden, text.recent)
 
 
 def gradient_scale(model: Transformer) -> float:
-    """What to multiply a loss by, and divide its gradient by, so that float16 does not round it to zero."""
+    """What to multiply a loss by, so that float16 does not round its gradient to zero."""
     return 128.0 if model.compute_dtype == "float16" else 1.0
-
-
-@dataclass(frozen=True)
-class RecordLosses(Method):
-    """Steers nothing: it records each loss on the clean memory, so that candidates can be ranked."""
-
-    losses: tuple[Loss, ...]
-
-    @property
-    def ranked_goals(self) -> int:
-        return len(self.losses)
-
-    def steer(self, inputs: Sequence[Any], state: MethodState, view: View) -> Outcome:
-        step = step_of(view, view.clean.hidden, view.clean.logits)
-        return Outcome(losses=tuple(loss(step, own) for loss, own in zip(self.losses, inputs, strict=True)))

@@ -3,81 +3,82 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
 from decoding.steering import entries, kinship
-from decoding.steering.aims import Aim
 from decoding.steering.attribute import Attribute
 from decoding.steering.bags import bag_pattern, clean_bag, read_bag, spellings
-from decoding.steering.losses import Step
+from decoding.steering.guide import Guide
+from decoding.steering.losses import Loss, Step
+from decoding.steering.push import Tuning
 from gpt_keras import Transformer, identity
 
-_MAX_PIECES = 8  # The loss sees this many tokens of a longer entry.
-_MIN_ROWS = 512  # Tables are padded to a power of two, so that most bags share one compiled program.
-_NEVER = -1e9
-_OWN_KINSHIP = 2.0  # The bag's own words count as this many standard deviations more akin to it.
+if TYPE_CHECKING:
+    from decoding.search.best_of import Finished
+
+# A few plain words set a subject, and the model then keeps to it. So words get a hard push and a long rest.
+TOWARD = Tuning(scale=2.5, noise=1.5, cap=5.0, lowering=0.2, enough=8.0, remembered=0.99)
+# There is no one way to be off a subject, so its words are lowered, and the push hardly rests.
+AWAY = Tuning(scale=1.0, noise=0.8, cap=5.0, lowering=2.5, enough=100.0, remembered=0.9)
+KINSHIP = 0.5  # How much it counts that a token is akin to the bag's words,
+OWN_KINSHIP = 2.0  # which themselves are this many standard deviations more akin.
+_MAX_PIECES = entries.RECENT + 1  # The loss sees this many tokens of a longer entry.
 
 
 class Topic(Attribute):
     """`words` is the name of a shipped bag, the path of a file, or a list of words and phrases."""
 
     _fluency_weight = 2.0
-    _of_words = True
 
     def __init__(self, words: str | os.PathLike[str] | Iterable[str], weight: float = 1.0) -> None:
         super().__init__(bag_loss, weight)  # type: ignore[arg-type]
+        self._loss = Loss(bag_loss, of_words=True)
         self.words = read_bag(words) if isinstance(words, str | os.PathLike) else clean_bag(words, "the bag")
-        self._pattern = bag_pattern(self.words)
-        self._kept: dict[str, tuple[str, Any]] = {}  # By name, with the digest of the model they are for.
+        self.pattern = bag_pattern(self.words)
+        self._kept: dict[Callable[..., Any], tuple[str, Any]] = {}  # With the digest of their model.
 
-    def _tensors(self, model: Transformer) -> tuple[tf.Tensor, ...]:
-        return self._once("loss", model, lambda: _loss_tables(model, self.words))
+    def _loss_inputs(self, model: Transformer) -> tuple[tf.Tensor, ...]:
+        return self._once(_loss_tables, model)
 
-    def _aim(self, model: Transformer, commonplace: kinship.Commonplace) -> Aim:
-        def make() -> Aim:
-            kinship_V = _kinship(model, commonplace, self.words)
-            return Aim(self._loss_inputs(model), kinship_V, entries.table(model, self.words))
+    def _guide(self, model: Transformer) -> Guide:
+        tables = self._tables(
+            model,
+            TOWARD if self.weight >= 0 else AWAY,
+            in_deviations=True,
+            prior_V=KINSHIP * self._once(_kinship, model),
+            entries=self._once(entries.table, model),
+        )
+        return self._guide_with(model, tables)
 
-        aim = self._once("aim", model, make)
-        return aim._replace(loss=aim.loss._replace(weight=tf.constant(self.weight)))
-
-    def _once(self, name: str, model: Transformer, make: Callable[[], Any]) -> Any:
+    def _once(self, make: Callable[[Transformer, Sequence[str]], Any], model: Transformer) -> Any:
         """Tables take passes through the model, so they are kept for as long as it stays the same."""
         digest = identity.digest(model)
-        made_for, made = self._kept.get(name, ("", None))
-        if made_for != digest:
-            made = make()
-            self._kept[name] = digest, made
-        return made
+        if self._kept.get(make, ("",))[0] != digest:
+            self._kept[make] = digest, make(model, self.words)
+        return self._kept[make][1]
 
-    def _score(self, text: str, losses: Sequence[float], final_loss: float) -> float:
+    def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
         """Distinct entries used, with diminishing returns, and how much the model expected the bag."""
-        used = {word.lower() for word in self._pattern.findall(text)}
-        return math.log1p(len(used)) + super()._score(text, losses, final_loss)
+        used = {word.lower() for word in self.pattern.findall(text.text)}
+        return self.weight * math.log1p(len(used)) + super()._score(text, evidence)
 
 
-def bag_loss(step: Step, next_BN: tf.Tensor, after_BNM: tf.Tensor, log_share_BN: tf.Tensor) -> tf.Tensor:
-    """Line n of the tables: token `next` carries an entry on, when the text ends with `after` (-1 is any)."""
-    applies_BN = tf.reduce_all((after_BNM < 0) | (after_BNM == step.recent(_MAX_PIECES - 1)[:, None]), -1)
-    log_probs_BN = tf.gather(step.log_probs, next_BN, batch_dims=1) + log_share_BN
-    return -tf.reduce_logsumexp(tf.where(applies_BN, log_probs_BN, _NEVER), -1)
+def bag_loss(step: Step, next_N: tf.Tensor, after_NM: tf.Tensor, log_share_N: tf.Tensor) -> tf.Tensor:
+    """Line n of the tables: the token `next` carries an entry on, when the text ends with `after`."""
+    log_probs_BN = tf.gather(step.log_probs, next_N, axis=1) + log_share_N
+    applies_BN = entries.ends_with(step.recent(entries.RECENT), after_NM)
+    return -tf.reduce_logsumexp(tf.where(applies_BN, log_probs_BN, -1e9), -1)
 
 
 def _loss_tables(model: Transformer, words: Sequence[str]) -> tuple[tf.Tensor, ...]:
     """The arguments of `bag_loss`, with a line for each beginning of an entry."""
     log_shares = _log_shares(model, words)
-    size = entries.padded_size(len(log_shares), _MIN_ROWS)
-    next_N = np.zeros(size, np.int32)
-    after_NM = np.full((size, _MAX_PIECES - 1), -1, np.int32)
-    log_share_N = np.full(size, _NEVER, np.float32)
-    for line, (beginning, log_share) in enumerate(log_shares.items()):
-        *before, next_N[line] = beginning
-        after_NM[line, : len(before)] = before[::-1]  # Newest first.
-        log_share_N[line] = log_share
-    return tf.constant(next_N), tf.constant(after_NM), tf.constant(log_share_N)
+    next_N = [beginning[-1] for beginning in log_shares]
+    after_NM = [entries.newest_first(beginning[:-1]) for beginning in log_shares]
+    return tf.constant(next_N), tf.constant(after_NM), tf.constant(list(log_shares.values()), tf.float32)
 
 
 def _log_shares(model: Transformer, words: Sequence[str]) -> dict[entries.Pieces, float]:
@@ -97,17 +98,17 @@ def _log_shares(model: Transformer, words: Sequence[str]) -> dict[entries.Pieces
     return log_shares
 
 
-def _kinship(model: Transformer, commonplace: kinship.Commonplace, words: Sequence[str]) -> tf.Tensor:
+def _kinship(model: Transformer, words: Sequence[str]) -> np.ndarray:
     """[V]: each token's kinship to the entries of one token. A mere piece says nothing of a meaning."""
-    size = model.config.vocab_size
     one_token = {word.lower() for word in words if any(len(ids) == 1 for ids in _encoded(model, [word]))}
-    ids_N = np.unique([ids[0] for ids in _encoded(model, words) if len(ids) == 1])
-    if not one_token:
-        return tf.zeros([size])
-    akin_V = kinship.to_tokens(model, commonplace, ids_N[None], np.ones((1, len(ids_N)), bool))[0]
+    own = sorted({ids[0] for ids in _encoded(model, words) if len(ids) == 1})
+    if not own:
+        return np.zeros(model.config.vocab_size)
     # Where few entries are of one token, they must not stand for the whole bag.
     share = len(one_token) / len({word.lower() for word in words})
-    return math.sqrt(share) * akin_V + tf.where(np.isin(np.arange(size), ids_N), _OWN_KINSHIP, 0.0)
+    kinship_V = math.sqrt(share) * kinship.to_tokens(model, own)
+    kinship_V[own] += OWN_KINSHIP
+    return kinship_V
 
 
 def _encoded(model: Transformer, words: Sequence[str]) -> list[list[int]]:

@@ -87,7 +87,7 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
 
 def load_runtimes(args: argparse.Namespace) -> None:
     """Before the model, so that a missing extra is reported at once."""
-    load_tensorflow(keep_programs=True)
+    load_tensorflow()
     if args.quantize:
         importlib.import_module("gpt_keras.backends.eight_bits")
 

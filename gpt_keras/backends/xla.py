@@ -4,29 +4,17 @@ Axis letters: R rows, I inputs, O outputs. The others are as in `gpt_keras.shape
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
-
-from gpt_keras.shapes import sizes
 
 FEW_ROWS = 64
 
 
 class Backend:
-    """How the heavy arithmetic is done. Another backend is a subclass, chosen with `active.using`."""
-
-    def program(self, function: Callable[..., Any], inputs: tuple | None) -> Callable[..., Any]:
-        """`function` compiled for each shape or, given its `inputs`' specs, one graph for all shapes."""
-        return tf.function(function, inputs, jit_compile=not inputs, autograph=False)
-
-    def forward(
-        self, model: Any, inputs: tf.Tensor, memories: Any, shifts_BLD: tf.Tensor | None = None
-    ) -> Any:
-        """`model.forward` for decoding: the hidden states, and the new positions' memory."""
-        shifts = None if shifts_BLD is None else tf.split(shifts_BLD, model.config.layers, 1)
-        return model.forward(inputs, memories, value_shifts=shifts)
+    """How products with the weights are taken. Another backend is a subclass, chosen with `active.using`."""
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
         if x_RI.shape[0] is None or tf.executing_eagerly():
@@ -36,35 +24,45 @@ class Backend:
             return project_few(x_RI, tf.convert_to_tensor(weight_OI))
         return tf.matmul(x_RI, weight_OI, transpose_b=True)
 
-    def blend(self, y_RO: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        return _blend_few(y_RO, tf.convert_to_tensor(weight_OI))
 
-    def write(self, old_BHSK: tf.Tensor, slots_BT: tf.Tensor, new_BHTK: tf.Tensor) -> tf.Tensor:
-        rows, heads, steps = sizes(new_BHTK)[:3]
-        row_BHT, head_BHT, _ = tf.meshgrid(tf.range(rows), tf.range(heads), tf.range(steps), indexing="ij")
-        slot_BHT = tf.broadcast_to(slots_BT[:, None], [rows, heads, steps])
-        return tf.tensor_scatter_nd_update(old_BHSK, tf.stack([row_BHT, head_BHT, slot_BHT], -1), new_BHTK)
+class FewRows(Backend):
+    """For a plain graph whose rows are few: XLA compiles each product alone, in a moment, for any number.
 
-    def fuse(self, function: Callable[..., Any], *args: Any) -> Any:
-        """The whole program is compiled here, so there is nothing more to do."""
-        return function(*args)
+    It carries gradients back to the inputs, and not to the weights.
+    """
+
+    def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        return _compiled_product(x_RI, tf.convert_to_tensor(weight_OI))
 
 
-EXACT = Backend()
+class FewRowsInsideXLA(Backend):
+    """For a function that is traced for any number of rows, and compiled for each actual, small number."""
+
+    def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
+        return _in_to_out(x_RI, tf.convert_to_tensor(weight_OI))
+
+
+EXACT, FEW, INSIDE_XLA = Backend(), FewRows(), FewRowsInsideXLA()
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """XLA compiles it for each shape that it meets, also inside a graph that takes any."""
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+def run_like(block: keras.layers.Layer, weights: Sequence[tf.Tensor], x: tf.Tensor, inputs: Any) -> Any:
+    """Run `block` with another's weights. All blocks have one shape, so one program can serve them all."""
+    with keras.StatelessScope(list(zip(block.weights, weights, strict=True))):
+        return block(x, **inputs)
+
+
+def weights_of(block: keras.layers.Layer) -> list[tf.Tensor]:
+    return [tf.convert_to_tensor(variable) for variable in block.weights]
 
 
 def barrier(x: tf.Tensor) -> tf.Tensor:
     """`x` itself for any finite value, in a form that XLA cannot fold into the operations around it."""
     return tf.where(x < x.dtype.min, x.dtype.min, x)
-
-
-def after(x: tf.Tensor, dependency: tf.Tensor) -> tf.Tensor:
-    """`x` itself, but XLA computes `dependency`, a finite float, first.
-
-    XLA writes into a tensor in place only when it can prove that every read of it is over. It ignores
-    control dependencies, so the order has to be spelled as arithmetic.
-    """
-    return x + 0 * dependency
 
 
 # With few rows the cost is reading the weights. XLA streams a left operand as it lies but repacks a right
@@ -93,14 +91,14 @@ def project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Calla
     return _in_to_out(x_RI, weight_OI), backward
 
 
+_compiled_in_to_out = compiled(_in_to_out)
+
+
 @tf.custom_gradient
-def _blend_few(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    y, weight = for_backward(y_RO), for_backward(weight_OI)
-
-    def backward(upstream_RI: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return _in_to_out(upstream_RI, weight()), tf.matmul(y(), upstream_RI, transpose_a=True)
-
-    return _out_to_in(y_RO, weight_OI), backward
+def _compiled_product(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    weight = for_backward(weight_OI)
+    y_RO = _compiled_in_to_out(tf.stop_gradient(x_RI), weight_OI)
+    return y_RO, lambda upstream_RO: (tf.matmul(upstream_RO, weight()), None)
 
 
 def for_backward(tensor: tf.Tensor) -> Callable[[], tf.Tensor]:

@@ -1,11 +1,13 @@
 """Fit a control's shifts to examples with the model frozen, and calibrate their size."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 from tqdm import trange
 
-from decoding.engine.programs import compiled
 from gpt_keras import Transformer, ops
+from gpt_keras.backends.xla import compiled
 from training.fitting.examples import Examples
 
 _ROWS = 4
@@ -21,9 +23,10 @@ def fit(model: Transformer, examples: Examples, steps: int, seed: int, progress:
     batches = _shuffled_batches(len(examples.ids_NT), steps, seed)
     shifts_LD = np.zeros((model.config.layers, model.config.attention_width), np.float32)
     mean_LD, square_L1 = np.zeros_like(shifts_LD), np.zeros_like(size_L1)
+    gradient = compiled(functools.partial(_gradient, model))
     for step in trange(steps, desc="training", disable=not progress):
         batch = [part[batches[step]] for part in examples]
-        gradient_LD = compiled(_gradient, model)(shifts_LD, *batch).numpy()
+        gradient_LD = gradient(shifts_LD, *batch).numpy()
 
         mean_LD = _MEAN_KEPT * mean_LD + (1 - _MEAN_KEPT) * gradient_LD
         square_L1 = _SQUARE_KEPT * square_L1 + (1 - _SQUARE_KEPT) * np.mean(gradient_LD**2, 1, keepdims=True)
@@ -51,7 +54,7 @@ def _shuffled_batches(count: int, steps: int, seed: int) -> np.ndarray:
 
 def calibrate(model: Transformer, shifts_LD: np.ndarray, plain: Examples) -> tuple[np.ndarray, np.ndarray]:
     """The shifts at strength 1, and the mean gain in each token's log-probability that they give."""
-    effect = compiled(_effect, model)
+    effect = compiled(functools.partial(_effect, model))
     for _ in range(4):
         kl, _ = effect(shifts_LD, *plain)
         if not 0 < kl < np.inf:

@@ -10,12 +10,11 @@ gradient tape, with those products put back, so only the cheap arithmetic betwee
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from gpt_keras import Block
 from gpt_keras.backends.active import using
-from gpt_keras.backends.xla import Backend
+from gpt_keras.backends.xla import Backend, compiled, run_like, weights_of
 
 Tensors = list[tf.Tensor]
 
@@ -30,7 +29,7 @@ class CompiledBlocks:
         self._compiled_gradients = compiled(self._gradients)
 
     def run(self, block: Block, x_BTD: tf.Tensor, **inputs: Any) -> Any:
-        return self._compiled_outputs(x_BTD, _values(block), inputs)
+        return self._compiled_outputs(x_BTD, weights_of(block), inputs)
 
     def run_with_gradient(self, block: Block, x_BTD: tf.Tensor, **inputs: Any) -> Any:
         """The gradient flows through the block's output, and not through the keys and values beside it."""
@@ -45,11 +44,10 @@ class CompiledBlocks:
 
             return outputs, backward
 
-        return run(x_BTD, *_values(block))
+        return run(x_BTD, *weights_of(block))
 
     def _outputs(self, x_BTD: tf.Tensor, weights: Tensors, inputs: dict[str, Any]) -> Any:
-        with keras.StatelessScope(list(zip(self._block.weights, weights, strict=True))):
-            return self._block(x_BTD, **inputs)
+        return run_like(self._block, weights, x_BTD, inputs)
 
     def _outputs_and_products(self, x_BTD: tf.Tensor, weights: Tensors, inputs: dict[str, Any]) -> Any:
         recording = _Recording()
@@ -70,14 +68,6 @@ class CompiledBlocks:
             tape.watch([x_BTD, *(weight for weight, variable in pairs if variable.trainable)])
             output_BTD, _, _ = self._outputs(x_BTD, weights, inputs)
         return tape.gradient(output_BTD, [x_BTD, *weights], upstream_BTD)
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return tf.function(function, jit_compile=True, autograph=False)
-
-
-def _values(block: Block) -> Tensors:
-    return [tf.convert_to_tensor(variable) for variable in block.weights]
 
 
 class _Recording(Backend):

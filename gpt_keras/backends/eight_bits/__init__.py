@@ -1,8 +1,7 @@
 """What serves `backends/int8.py`. Importing it checks that LiteRT is installed.
 
 `rounding` makes 8-bit matrices, `signatures` traces the model's own forward pass around them, `conversion`
-turns that into a LiteRT program, and `store` keeps it in the cache. `runtime` runs a pass of one, and
-`programs` has all those of a model.
+turns that into a LiteRT program, and `store` keeps it in the cache. `runtime` runs a pass of it.
 """
 
 try:

@@ -41,14 +41,9 @@ class RoundedMatrix(NamedTuple):
 
     rows: Levels
     smoothing_I: np.ndarray
-    mean_I: np.ndarray  # Zeros in the blocks: only the output matrix has rows with much in common.
+    mean_I: np.ndarray | None  # Only the output matrix has rows with much in common.
     centre_I: np.ndarray  # The usual input,
     offset_O: np.ndarray  # and the exact output for it.
-
-    @property
-    def columns(self) -> Levels:
-        """For products in the other direction."""
-        return Levels(self.rows.levels_OI.T, self.smoothing_I)
 
 
 def matrices(model: Transformer) -> list[keras.Variable]:
@@ -59,11 +54,11 @@ def matrices(model: Transformer) -> list[keras.Variable]:
 def round_matrices(model: Transformer) -> list[RoundedMatrix]:
     """In the order of `matrices`, with any low-rank updates merged in."""
     inputs = _measure_inputs(model)
-    output_VD = identity.values(model.output_matrix)
-    rounded = [_round(output_VD, *inputs[id(model.output_matrix)], output_VD.mean(0))]
+    output_VD = identity.values(model.merged_output_matrix())
+    rounded = [_round(output_VD, *inputs[None], output_VD.mean(0))]
     for layer in lora.projections(model):
         kernel_OI = layer.merged_kernel().numpy()
-        rounded.append(_round(kernel_OI, *inputs[id(layer.kernel)], np.zeros_like(kernel_OI[0])))
+        rounded.append(_round(kernel_OI, *inputs[id(layer.kernel)]))
     return rounded
 
 
@@ -77,14 +72,15 @@ def round_rows(matrix_OI: np.ndarray, mean_I: Any = 0.0, smoothing_I: Any = 1.0)
     return rounded
 
 
-def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """The centre and spread of each matrix's input channels, by the id of the matrix."""
-    found = {}
+def _measure_inputs(model: Transformer) -> dict[int | None, tuple[np.ndarray, np.ndarray]]:
+    """The centre and spread of each matrix's input channels, by its id. None is the output matrix."""
+    found: dict[int | None, tuple[np.ndarray, np.ndarray]] = {}
+    in_blocks = {id(layer.kernel) for layer in lora.projections(model)}
 
     class Measuring(Backend):
         def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
             usual_RI = np.asarray(x_RI, np.float32)[1:]  # The first position is unlike any other.
-            found[id(weight_OI)] = usual_RI.mean(0), usual_RI.std(0)
+            found[id(weight_OI) if id(weight_OI) in in_blocks else None] = usual_RI.mean(0), usual_RI.std(0)
             return super().project(x_RI, weight_OI)
 
     ids = [model.tokenizer.start_id, *model.tokenizer.encode(_CALIBRATION)][: model.config.context]
@@ -94,15 +90,16 @@ def _measure_inputs(model: Transformer) -> dict[int, tuple[np.ndarray, np.ndarra
 
 
 def _round(
-    weight_OI: np.ndarray, centre_I: np.ndarray, spread_I: np.ndarray, mean_I: np.ndarray
+    weight_OI: np.ndarray, centre_I: np.ndarray, spread_I: np.ndarray, mean_I: np.ndarray | None = None
 ) -> RoundedMatrix:
     """For inputs whose channels have this centre and spread."""
-    squares_I = sum(np.square(weight_OI[chunk] - mean_I).sum(0) for chunk in _chunks(weight_OI))
+    common_I = 0.0 if mean_I is None else mean_I
+    squares_I = sum(np.square(weight_OI[chunk] - common_I).sum(0) for chunk in _chunks(weight_OI))
     weight_spread_I = np.sqrt(squares_I / len(weight_OI)) + 1e-12
     input_spread_I = spread_I + _QUIET * spread_I.mean() + 1e-12
     # Scaling each input channel by this, and its weights by the inverse, gives both the same spread.
     smoothing_I = np.sqrt(weight_spread_I / input_spread_I)
-    rows = round_rows(weight_OI, mean_I, smoothing_I)
+    rows = round_rows(weight_OI, common_I, smoothing_I)
     return RoundedMatrix(rows, smoothing_I, mean_I, centre_I, weight_OI @ centre_I)
 
 

@@ -5,14 +5,12 @@ values). The others are as in `gpt_keras.shapes`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from gpt_keras import identity, lora
-from gpt_keras.attention import Past
 from gpt_keras.backends.active import using
 from gpt_keras.backends.eight_bits import rounding
 from gpt_keras.backends.eight_bits.rounding import Levels, RoundedMatrix
@@ -37,7 +35,7 @@ def decoding(model: Transformer) -> dict[str, Signature]:
     """All that decoding needs, for any number of rows, tokens and slots."""
     config, (output, *in_blocks) = model.config, rounding.round_matrices(model)
     twin = _Twin(model, in_blocks)
-    table = rounding.round_rows(identity.values(model.embedding.tokens))
+    table = rounding.round_rows(identity.values(model.embedding.merged_tokens()))
 
     def forward(given: Tensors) -> Tensors:
         hidden_BTD, new = twin.forward(given, _memory(config, given))
@@ -51,62 +49,22 @@ def decoding(model: Transformer) -> dict[str, Signature]:
         return {"logits": _product(given["hidden"], output, given["rows"])}
 
     return {
-        "forward": Signature(forward, _pass_inputs(config, None, None, None), _rows(in_blocks)),
+        "forward": Signature(forward, _pass_inputs(config), _rows(in_blocks)),
         "embed": Signature(embed, {"ids": tf.TensorSpec([None, None], tf.int32)}, {}, {"table": table}),
         "logits": Signature(logits, {"hidden": tf.TensorSpec([None, config.width])}, {"rows": output.rows}),
     }
-
-
-def blending(model: Transformer) -> dict[str, Signature]:
-    """The output matrix in the other direction."""
-    output, *_ = rounding.round_matrices(model)
-
-    def blend(given: Tensors) -> Tensors:
-        return {"hidden": _product_back(given["weights"], output, given["columns"])}
-
-    inputs = {"weights": tf.TensorSpec([None, model.config.vocab_size])}
-    return {"blend": Signature(blend, inputs, {"columns": output.columns})}
-
-
-def gradient(model: Transformer, rows: int, steps: int, slots: int) -> dict[str, Signature]:
-    """PPLM's step: the pass again, and back from `upstream`. LiteRT has its operations for fixed shapes only.
-
-    A gradient on the memory is as large as the memory, so it comes out as two thin factors: for the tensor
-    m, it is `by_slot[m]` transposed, times `by_width[m]`.
-    """
-    config, (_, *in_blocks) = model.config, rounding.round_matrices(model)
-    twin = _Twin(model, in_blocks)
-
-    def backward(given: Tensors) -> Tensors:
-        memory = _WatchedMemory(list(map(_WatchedPast, _memory(config, given).pasts())), given["lengths"])
-        with tf.GradientTape() as tape:
-            tape.watch(given["embeddings"])
-            hidden_BTD, _ = twin.forward(given, memory)
-        pasts = memory.pasts()
-        sources = given["embeddings"], [past.scored for past in pasts], [past.read for past in pasts]
-        for_embeddings, for_scores, for_reads = tape.gradient(hidden_BTD, sources, given["upstream"])
-        return {
-            "for_embeddings": for_embeddings,
-            "by_slot": tf.stack([*for_scores, *(past.weights for past in pasts)]),
-            "by_width": tf.stack([*(past.queries for past in pasts), *for_reads]),
-        }
-
-    inputs = _pass_inputs(config, rows, steps, slots)
-    columns = {f"columns_{number}": matrix.columns for number, matrix in enumerate(in_blocks)}
-    inputs["upstream"] = inputs["embeddings"]
-    return {"backward": Signature(backward, inputs, _rows(in_blocks) | columns)}
 
 
 def memory_names(config: Config) -> list[str]:
     return [f"memory_{number}" for number in range(2 * config.layers)]
 
 
-def _pass_inputs(config: Config, rows: int | None, steps: int | None, slots: int | None) -> dict[str, Any]:
-    memory = tf.TensorSpec([rows, config.memory_heads, slots, config.key_width])
+def _pass_inputs(config: Config) -> dict[str, Any]:
+    memory = tf.TensorSpec([None, config.memory_heads, None, config.key_width])
     return dict.fromkeys(memory_names(config), memory) | {
-        "embeddings": tf.TensorSpec([rows, steps, config.width]),
-        "lengths": tf.TensorSpec([rows], tf.int32),
-        "shifts": tf.TensorSpec([rows, config.layers, config.attention_width]),
+        "embeddings": tf.TensorSpec([None, None, config.width]),
+        "lengths": tf.TensorSpec([None], tf.int32),
+        "shifts": tf.TensorSpec([None, config.layers, config.attention_width]),
     }
 
 
@@ -131,66 +89,23 @@ class _Twin:
         self._numbers = {id(layer.kernel): number for number, layer in enumerate(lora.projections(twin))}
         self._matrices = matrices
 
-    def forward(self, given: Tensors, memory: Any) -> tuple[tf.Tensor, Memory]:
+    def forward(self, given: Tensors, memory: Memory) -> tuple[tf.Tensor, Memory]:
         matrices, numbers = self._matrices, self._numbers
 
         class Products(Backend):
             def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
                 n = numbers[id(weight_OI)]
-                return _product(x_RI, matrices[n], given[f"rows_{n}"], given.get(f"columns_{n}"))
+                return _product(x_RI, matrices[n], given[f"rows_{n}"])
 
-        backend = Products()
-        with keras.StatelessScope(self._constants), using(backend):
-            return backend.forward(self._twin, given["embeddings"], [memory], given["shifts"])
-
-
-def _product(
-    x_RI: tf.Tensor, matrix: RoundedMatrix, rows_OI: tf.Tensor, columns_IO: tf.Tensor | None = None
-) -> tf.Tensor:
-    """LiteRT rounds each row of a product's input by itself. Given the columns, this has a gradient."""
-
-    def forth(x_RI: tf.Tensor) -> tf.Tensor:
-        centred_RI = x_RI - matrix.centre_I
-        y_RO = tf.matmul(centred_RI * matrix.smoothing_I, rows_OI, transpose_b=True) + matrix.offset_O
-        if matrix.mean_I.any():
-            y_RO += tf.matmul(centred_RI, matrix.mean_I[None], transpose_b=True)
-        return y_RO
-
-    if columns_IO is None:
-        return forth(x_RI)
-    # Rounding has no gradient, so that of a product is the same product in the other direction.
-    held = [(matrix, columns_IO)]  # Given up when used: TensorFlow keeps a custom gradient for ever.
-    return tf.custom_gradient(lambda x_RI: (forth(x_RI), lambda y_RO: _product_back(y_RO, *held.pop())))(x_RI)
+        shifts = tf.split(given["shifts"], self._twin.config.layers, 1)
+        with keras.StatelessScope(self._constants), using(Products()):
+            return self._twin.forward(given["embeddings"], memory, value_shifts=shifts)
 
 
-def _product_back(y_RO: tf.Tensor, matrix: RoundedMatrix, columns_IO: tf.Tensor) -> tf.Tensor:
-    x_RI = tf.matmul(y_RO * matrix.rows.scale_O, columns_IO, transpose_b=True)
-    if matrix.mean_I.any():
-        x_RI += tf.reduce_sum(y_RO, -1, keepdims=True) * matrix.mean_I
-    return x_RI
-
-
-class _WatchedPast:
-    """Stands for a `Past`, and keeps what goes into and comes out of its two products."""
-
-    def __init__(self, past: Past) -> None:
-        self._past = past
-
-    def scores(self, q_BHTK: tf.Tensor) -> tf.Tensor:
-        self.queries, self.scored = q_BHTK, self._past.scores(q_BHTK)
-        return self.scored
-
-    def values(self, weights_BHTS: tf.Tensor) -> tf.Tensor:
-        self.weights, self.read = weights_BHTS, self._past.values(weights_BHTS)
-        return self.read
-
-
-@dataclass
-class _WatchedMemory:
-    """Stands for a `Memory`."""
-
-    layers: list[_WatchedPast]
-    lengths: tf.Tensor
-
-    def pasts(self) -> list[_WatchedPast]:
-        return self.layers
+def _product(x_RI: tf.Tensor, matrix: RoundedMatrix, rows_OI: tf.Tensor) -> tf.Tensor:
+    """LiteRT rounds each row of a product's input by itself."""
+    centred_RI = x_RI - matrix.centre_I
+    y_RO = tf.matmul(centred_RI * matrix.smoothing_I, rows_OI, transpose_b=True) + matrix.offset_O
+    if matrix.mean_I is not None:
+        y_RO += tf.matmul(centred_RI, matrix.mean_I[None], transpose_b=True)
+    return y_RO

@@ -21,15 +21,13 @@ from gpt_keras_common.files import atomic_write
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def open_program(digest: str, purpose: str, signatures: Callable[[], dict[str, Signature]]) -> Interpreter:
+def open_program(digest: str, signatures: Callable[[], dict[str, Signature]]) -> Interpreter:
     """The program of the model that has this digest. One that is missing or cut short is converted."""
-    key = hashlib.sha256(
-        repr((digest, purpose, tf.__version__, source_digest(gpt_keras))).encode()
-    ).hexdigest()[:24]
+    key = hashlib.sha256(repr((digest, tf.__version__, source_digest(gpt_keras))).encode()).hexdigest()[:24]
 
     @functools.cache
     def pieces() -> list[Any]:
-        message = f"converting the model to 8 bits for {purpose}; the result is kept for next time"
+        message = "converting the model to 8 bits; the result is kept for next time"
         warnings.warn(message, stacklevel=1)
         return list(convert(signatures()))
 

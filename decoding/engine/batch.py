@@ -1,0 +1,98 @@
+"""The one loop's turn: read a piece of what is unread, and draw a token for the rows that are ready.
+
+Rows are not tied to places in a batch. Each turn takes whichever it is given, so they come and go for free.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from decoding.engine import penalties, step
+from decoding.engine.reading import PrefixCache, Reading, token_with
+from decoding.engine.row import Row
+from gpt_keras.backends.pages import PagePool
+from gpt_keras.backends.passes import ROW_COUNTS, Passes
+
+Task = Row | Reading
+
+_COPIED_SLOTS = 4096  # A pass that reads copies its rows' memories. It takes no more rows than come to this.
+
+
+class Batch:
+    """One thread uses it. A task that fails is noted in `errors`, and does not touch the others."""
+
+    def __init__(self, pool: PagePool, passes: Passes, cached_tokens: int) -> None:
+        self.pool, self.passes, self.cache = pool, passes, PrefixCache(cached_tokens)
+        self.errors: dict[Task, Exception] = {}
+
+    def read(self, tasks: Sequence[Task], most_tokens: int) -> int:
+        """Read or score about so many tokens for the first tasks that need it, in one pass. Says how many."""
+        readings = [reading for task in tasks for reading in _readings(task) if reading.is_waiting]
+        chosen: list[Reading] = []
+        for reading in readings:
+            self._look_up(reading)
+            if not reading.unread:
+                if reading.is_waiting and not chosen:
+                    return self._score(reading, min(most_tokens, ROW_COUNTS[-1]))
+            elif not any(other.ids == reading.ids for other in chosen):  # That one will find it in the cache.
+                together = [*chosen, reading]
+                longest, slots = max(r.unread for r in together), max(r.memory.length for r in together)
+                if chosen and (
+                    len(together) * longest > most_tokens or len(together) * slots > _COPIED_SLOTS
+                ):
+                    break
+                chosen = together
+        return self._read(chosen, most_tokens) if chosen else 0
+
+    def write(self, rows: Sequence[Row]) -> None:
+        """One token for each of these rows, which have been read."""
+        for row, finish in zip(rows, step.step(rows, self.pool, self.passes), strict=True):
+            with self._blamed_on(row):
+                finish()
+
+    def remember(self, row: Row) -> None:
+        """Keep the memories that no shift or gradient has changed, for a text that goes on from this one."""
+        unchanged = [True, *(bool(g.prefaces) for g in row.job.guides for _ in range(g.readings))]
+        for reading, is_unchanged in zip(row.readings, unchanged, strict=False):
+            if is_unchanged:
+                self.cache.keep(reading.ids, reading.memory)
+
+    def _look_up(self, reading: Reading) -> None:
+        if reading.unread:
+            known = self.cache.longest(reading.ids).first(reading.memory.length + reading.unread)
+            if known.length > reading.memory.length:
+                reading.cached += known.length - reading.memory.length
+                reading.memory = known
+
+    def _read(self, readings: Sequence[Reading], most_tokens: int) -> int:
+        sizes = [min(reading.unread, most_tokens) for reading in readings]
+        ids_RT = np.zeros((len(readings), max(sizes)), np.int32)
+        for ids_T, reading, size in zip(ids_RT, readings, sizes, strict=True):
+            ids_T[:size] = reading.ids[reading.memory.length : reading.memory.length + size]
+        output = self.passes.read(self.pool, [reading.memory for reading in readings], ids_RT)
+        for reading, size, hidden_TD, entries_TL2HK in zip(readings, sizes, *output, strict=True):
+            reading.memory = self.pool.append(reading.memory, hidden_TD[:size], entries_TL2HK[:size])
+            if reading.is_kept:
+                self.cache.keep(reading.ids, reading.memory)
+        return ids_RT.size
+
+    def _score(self, reading: Reading, most_tokens: int) -> int:
+        first = len(reading.ids) - reading.scored + len(reading.tokens)
+        targets = reading.ids[first : first + most_tokens]
+        hidden_TD = self.pool.hidden(reading.memory.first(first - 1 + len(targets)), first - 1)
+        log_probs_TV = penalties.log_softmax(self.passes.logits(hidden_TD))[:, : reading.vocab_size]
+        pairs = zip(targets, log_probs_TV, strict=True)
+        reading.tokens += [token_with(*pair, reading.alternatives) for pair in pairs]
+        return len(targets)
+
+    @contextmanager
+    def _blamed_on(self, row: Row) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.errors[row] = error
+
+
+def _readings(task: Task) -> Sequence[Reading]:
+    return task.readings if isinstance(task, Row) else [task]

@@ -1,0 +1,142 @@
+"""The key/value memory of decoding: pages that the host writes in place, and that texts share.
+
+Axis letters: N pages, P a page's slots, 2 keys and values. The others are as in `gpt_keras.shapes`.
+"""
+
+import heapq
+import itertools
+import math
+import mmap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from gpt_keras.config import Config
+from gpt_keras.memory import Memory
+
+PAGE_SIZE = 32
+_FEWEST_PAGES = 256
+_GROWTH = 4  # Each size of pool compiles a program of its own, so there are few sizes.
+_write_numbers = itertools.count(1)
+
+
+class Page:
+    """It is free again once no memory holds it. A slot that has been filled never changes."""
+
+    def __init__(self, free: list[int]) -> None:
+        self.number, self.filled, self._free = heapq.heappop(free), 0, free
+
+    def __del__(self) -> None:
+        heapq.heappush(self._free, self.number)
+
+
+class PagedMemory(NamedTuple):
+    """One text's memory. It is a value, so to fork a text is to keep it, and nothing is copied."""
+
+    pages: tuple[Page, ...] = ()
+    length: int = 0
+
+    def first(self, length: int) -> "PagedMemory":
+        """The memory of the first so many positions."""
+        length = min(length, self.length)
+        return PagedMemory(self.pages[: math.ceil(length / PAGE_SIZE)], length)
+
+    def slots(self) -> np.ndarray:
+        """Where each position lies in the pool, counted in slots from its start."""
+        numbers_M1 = np.array([page.number for page in self.pages], np.int64)[:, None]
+        return (numbers_M1 * PAGE_SIZE + np.arange(PAGE_SIZE)).ravel()[: self.length]
+
+
+class PagePool:
+    """Beside each position's keys and values it keeps the final hidden state, for scores and for heads."""
+
+    def __init__(self, config: Config, tokens: int = 0) -> None:
+        """It begins with room for so many `tokens` at least, which takes no memory until it is used."""
+        self.config, self.size = config, 0
+        self._free: list[int] = []
+        size = _FEWEST_PAGES
+        while size * PAGE_SIZE < tokens:
+            size *= _GROWTH
+        self._resize(size)
+
+    def append(self, memory: PagedMemory, hidden_TD: np.ndarray, entries_TL2HK: np.ndarray) -> PagedMemory:
+        pages, length, done = list(memory.pages), memory.length, 0
+        while done < len(hidden_TD):
+            start = (length + done) % PAGE_SIZE
+            if not start:
+                pages.append(self._new_page())
+            elif pages[-1].filled != start:  # Another text has gone on from here.
+                pages[-1] = self._copy(pages[-1])
+            page, count = pages[-1], min(PAGE_SIZE - start, len(hidden_TD) - done)
+            slots, new = slice(start, start + count), slice(done, done + count)
+            self._entries_LN2HPK[:, page.number, :, :, slots] = np.moveaxis(entries_TL2HK[new], 0, 3)
+            self._hidden_NPD[page.number, slots] = hidden_TD[new]
+            self._written_NP[page.number, slots] = list(itertools.islice(_write_numbers, count))
+            page.filled, done = start + count, done + count
+        return PagedMemory(tuple(pages), length + done)
+
+    def hidden(self, memory: PagedMemory, start: int = 0) -> np.ndarray:
+        """[T, D]: the final hidden states from the position `start` on."""
+        return self._hidden_NPD[np.divmod(memory.slots()[start:], PAGE_SIZE)]
+
+    def entries(self, slots_T: np.ndarray) -> np.ndarray:
+        """[T, L, 2, H, K]: a copy of the keys and values in these slots."""
+        page_T, place_T = np.divmod(slots_T, PAGE_SIZE)
+        return self._entries_LN2HPK[:, page_T, :, :, place_T]
+
+    def write_numbers(self, slots_T: np.ndarray) -> np.ndarray:
+        """Slots with the same number have the same contents. So a copy elsewhere can be kept up to date."""
+        return self._written_NP.ravel()[slots_T]
+
+    def dense(self, memories: Sequence[PagedMemory], spare: int = 1) -> Memory:
+        """A copy with a row for each, and `spare` slots past the longest: what gradients are taken on."""
+        config, lengths = self.config, [memory.length for memory in memories]
+        shape = (len(memories), config.memory_heads, max(lengths) + spare, config.key_width)
+        dense_L2BHSK = np.zeros((config.layers, 2, *shape), np.float32)
+        for row, memory in enumerate(memories):
+            for start, page in zip(range(0, memory.length, PAGE_SIZE), memory.pages, strict=True):
+                count = min(PAGE_SIZE, memory.length - start)
+                filled_L2HPK = self._entries_LN2HPK[:, page.number, :, :, :count]
+                dense_L2BHSK[:, :, row, :, start : start + count] = filled_L2HPK
+        mem_k, mem_v = (tuple(map(tf.constant, dense_L2BHSK[:, part])) for part in (0, 1))
+        return Memory(mem_k, mem_v, tf.constant(lengths))
+
+    def _new_page(self) -> Page:
+        if not self._free:
+            self._resize(self.size * _GROWTH)
+        page = Page(self._free)
+        if self._written_NP[page.number, 0]:  # An empty slot has no weight, but 0 times an old NaN is NaN.
+            self._entries_LN2HPK[:, page.number] = 0
+        return page
+
+    def _copy(self, page: Page) -> Page:
+        twin = self._new_page()
+        self._entries_LN2HPK[:, twin.number] = self._entries_LN2HPK[:, page.number]
+        self._hidden_NPD[twin.number] = self._hidden_NPD[page.number]
+        self._written_NP[twin.number] = self._written_NP[page.number]
+        return twin
+
+    def _resize(self, size: int) -> None:
+        config, old = self.config, self.size
+        entries = _untouched(config.layers, size, 2, config.memory_heads, PAGE_SIZE, config.key_width)
+        hidden, written = _untouched(size, PAGE_SIZE, config.width), np.zeros((size, PAGE_SIZE), np.int64)
+        if old:
+            entries[:, :old], hidden[:old] = self._entries_LN2HPK, self._hidden_NPD
+            written[:old] = self._written_NP
+        self._entries_LN2HPK, self._hidden_NPD, self._written_NP, self.size = entries, hidden, written, size
+        # Each layer's pages, as a tensor that shows what the host writes.
+        self.layers = [tf.experimental.dlpack.from_dlpack(layer.__dlpack__()) for layer in entries]
+        self._free.extend(range(old, size))
+
+
+def token_bytes(config: Config) -> int:
+    """What one position takes in a pool."""
+    return 4 * (2 * config.layers * config.memory_heads * config.key_width + config.width)
+
+
+def _untouched(*shape: int) -> np.ndarray:
+    """Zeros that take memory only where they are written, and give it back to the system when dropped."""
+    pages = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, np.float32).reshape(shape)
