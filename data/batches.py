@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ class Rows:
     starts_R: np.ndarray
     lengths_R: np.ndarray
     opens_R: np.ndarray  # Whether the first input is the start token, in place of the token before.
+    repeats_R: np.ndarray  # How many of its first targets the row before has too. They are not learned again.
     # A batch is padded to the first of these that fits, or to `context`.
     narrower_widths: tuple[int, ...] = ()
 
@@ -37,7 +39,12 @@ class Rows:
 
     @property
     def token_count(self) -> int:
-        return int(self.lengths_R.sum())
+        """The tokens that the loss is taken on."""
+        return int(self.learned_R.sum())
+
+    @property
+    def learned_R(self) -> np.ndarray:
+        return self.corpus.learned(self.starts_R + self.repeats_R, self.starts_R + self.lengths_R)
 
     def thinned(self, max_tokens: int) -> "Rows":
         """Rows from all through these, evenly spaced, with about `max_tokens` tokens in all."""
@@ -48,9 +55,8 @@ class Rows:
 
     def only(self, kept: np.ndarray) -> "Rows":
         """The rows that these indices, or this mask, pick."""
-        return replace(
-            self, starts_R=self.starts_R[kept], lengths_R=self.lengths_R[kept], opens_R=self.opens_R[kept]
-        )
+        names = ("starts_R", "lengths_R", "opens_R", "repeats_R")
+        return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
     def grouped_by_length(self) -> "Rows":
         """The same rows, to be served with others of like length, in batches no wider than they need."""
@@ -74,30 +80,45 @@ class Rows:
             ids_BT[row, : length + 1] = self.corpus.tokens[start - 1 : start + length]
             if self.opens_R[index]:
                 ids_BT[row, 0] = self.corpus.start_id
-            mask_BT[row, :length] = 1
+            new = np.arange(self.repeats_R[index], length)
+            mask_BT[row, new] = self.corpus.learned(start + new, start + new + 1)
         return ids_BT[:, :-1], ids_BT[:, 1:], mask_BT
 
 
 def cut_rows(corpus: Corpus, spans: Sequence[Span], context: int, layout: str = "packed") -> Rows:
     """Rows over `spans`: "packed" full of running text, or one of its "paragraphs" in each.
 
-    A paragraph longer than `context` goes on in the next row, so each token is a target once.
+    A paragraph longer than `context` goes on in the next row, so each token is a target once. A conversation
+    needs a row of its own, so a corpus that has any is laid out in paragraphs.
     """
+    by_paragraph = layout == "paragraphs" or corpus.conversations > 0
     # A span's first token has nothing before it to be predicted from.
     pieces_P2 = np.array([(start + 1, end) for start, end in spans], np.int64)
-    if layout == "paragraphs":
+    if by_paragraph:
         pieces_P2 = np.concatenate([_paragraphs_within(corpus, start, end) for start, end in pieces_P2])
     starts_P, ends_P = pieces_P2.T
-    counts_P = (ends_P - starts_P + context - 1) // context  # The rows that each piece takes.
+    sizes_P, is_conversation_P = ends_P - starts_P, corpus.is_conversation(starts_P)
+    # The rows of a long conversation overlap, so that no answer is cut off from what leads up to it.
+    is_long_P = is_conversation_P & (sizes_P > context)
+    overlaps_P = is_long_P * (context // 2)
+    strides_P = context - overlaps_P
+    counts_P = (sizes_P - overlaps_P + strides_P - 1) // strides_P  # The rows that each piece takes.
+    if is_long_P.any():
+        warnings.warn(
+            f"{is_long_P.sum():,} of {is_conversation_P.sum():,} conversations pass the context of "
+            f"{context:,} tokens, with up to {sizes_P[is_long_P].max():,}, and go on in overlapping rows",
+            stacklevel=1,
+        )
     if not counts_P.any():
         raise ValueError("the text is too short: it has no token to predict")
     piece_R = np.repeat(np.arange(len(counts_P)), counts_P)
     first_row_P = np.cumsum(counts_P) - counts_P
     place_R = np.arange(len(piece_R)) - first_row_P[piece_R]  # Which of its piece's rows each one is.
-    starts_R = starts_P[piece_R] + place_R * context
+    starts_R = starts_P[piece_R] + place_R * strides_P[piece_R]
     lengths_R = np.minimum(ends_P[piece_R] - starts_R, context)
-    opens_R = (place_R == 0) & (layout == "paragraphs")
-    return Rows(corpus, context, starts_R, lengths_R, opens_R)
+    opens_R = (place_R == 0) & by_paragraph & ~is_conversation_P[piece_R]
+    rows = Rows(corpus, context, starts_R, lengths_R, opens_R, (place_R > 0) * overlaps_P[piece_R])
+    return rows.only(rows.learned_R > 0)
 
 
 def epoch_order(rows: Rows, size: int, seed: int, epoch: int) -> np.ndarray:

@@ -5,13 +5,15 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO
 
 from tqdm import tqdm
 
 from data import wrapping
+from data.conversations import HEADER_NAMES, Conversation, conversations_in
 from data.folders import files_under, is_hidden, skip, skips_paperwork
 from data.gutenberg import book_text
 from data.markers import split_at_markers
@@ -44,10 +46,14 @@ Progress = Callable[[list[Path]], Iterable[Path]]  # Wraps the files as they are
 
 @dataclass(frozen=True)
 class Book:
-    """One file's cleaned text: a single text, or one for each record or each stretch between markers."""
+    """One file's cleaned text: a single text, or one for each record or each stretch between markers.
+
+    If its records are conversations, a model is tuned on those, and the texts are their answers.
+    """
 
     name: str
     texts: list[str]
+    conversations: list[Conversation] = field(default_factory=list)
 
 
 def reading_bar(files: list[Path]) -> Iterable[Path]:
@@ -138,24 +144,24 @@ class _Reader:
         raw = read_stream(stream, name, MAX_FILE_BYTES)
         try:
             if kind in TABLE_KINDS:
-                may_be_catalogue = among_documents and kind not in JSON_LINES_KINDS
-                texts = self._table_texts(raw, name, may_be_catalogue)
+                book = self._table_book(raw, name, among_documents and kind not in JSON_LINES_KINDS)
             else:
-                texts = self._document_texts(raw, name)
+                book = self._document_book(raw, name)
         except (NotTextError, _NoTexts) as error:
             warnings.warn(f"skipped: {error}", stacklevel=1)
             return
-        texts = [_trim(text) for text in texts if text.strip()]
+        texts = [_trim(text) for text in book.texts if text.strip()]
         if texts:
-            yield Book(name, texts)
+            yield Book(name, texts, book.conversations)
         else:
             skip(name, "it holds no text")
 
-    def _document_texts(self, raw: bytes, name: str) -> list[str]:
+    def _document_book(self, raw: bytes, name: str) -> Book:
         kind = kind_of(name)
         text = _document_text(raw, name)
         if kind in TEXT_KINDS and _is_json_objects(text):
-            return self._record_texts(table_in_text(text, name))
+            table = table_in_text(text, name)
+            return self._conversations(table, raw) or Book(name, self._record_texts(table))
         body = book_text(text, name)
         texts = self._split(body, name)
         # Markup says itself where its lines break.
@@ -163,19 +169,22 @@ class _Reader:
         unwrapped = wrapping.unwrap(texts, mode, is_gutenberg=body != text)
         if unwrapped != texts:
             self._rejoined.append(name)
-        return unwrapped
+        return Book(name, unwrapped)
 
-    def _table_texts(self, raw: bytes, name: str, may_be_catalogue: bool) -> list[str]:
+    def _table_book(self, raw: bytes, name: str, may_be_catalogue: bool) -> Book:
         """A table that lies among books may only list them, so there its column of texts has to be named."""
-        if not may_be_catalogue:
-            return self._record_texts(parse_table(raw, name, [self._text_column]))
-        try:
-            table = parse_table(raw, name, [self._text_column])
-            if self._text_column is None and not named_columns(table, TEXT_NAMES):
+        with _passed_over(may_be_catalogue):
+            table = parse_table(raw, name, [self._text_column, *HEADER_NAMES])
+        if book := self._conversations(table, raw):
+            return book
+        with _passed_over(may_be_catalogue):
+            if may_be_catalogue and self._text_column is None and not named_columns(table, TEXT_NAMES):
                 raise ValueError(f'{name} has no column named "text"; to train on it, give --text_column')
-            return self._record_texts(table)
-        except ValueError as error:
-            raise _NoTexts(error) from error
+            return Book(name, self._record_texts(table))
+
+    def _conversations(self, table: Table, raw: bytes) -> Book | None:
+        found = conversations_in(table, raw) if self._text_column is None else []
+        return Book(table.source, [each.answers for each in found], found) if found else None
 
     def _record_texts(self, table: Table) -> list[str]:
         if not table.rows:
@@ -216,6 +225,16 @@ def _is_json_objects(text: str) -> bool:
 
 class _NoTexts(ValueError):
     """A table that gives no texts, and is passed over because there are books beside it."""
+
+
+@contextmanager
+def _passed_over(may_be_catalogue: bool) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if may_be_catalogue:
+            raise _NoTexts(error) from error
+        raise
 
 
 def _trim(text: str) -> str:

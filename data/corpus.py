@@ -6,6 +6,7 @@ import io
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -13,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from data.books import Book
+from data.conversations import Conversation
 from data.paragraphs import split_paragraphs, split_pieces
 from gpt_keras_common.files import atomic_folder, check_new
 from gpt_keras_common.folders import read_manifest, write_manifest
@@ -20,12 +22,13 @@ from gpt_keras_common.folders import read_manifest, write_manifest
 if TYPE_CHECKING:
     from gpt_keras.tokenizers import Tokenizer
 
-VERSION = 1
+VERSION = 2
 # A tokenizer takes some 150 bytes of memory for each character that it is given at once.
 _LONGEST_PIECE = 20_000
 _PIECES_AT_ONCE = 10
 
 _MANIFEST, _TOKENS, _PARAGRAPHS = "corpus.json", "tokens.bin", "paragraphs.bin"
+_PROMPTS = "prompts.bin"  # Version 1 has none.
 _TOKEN = np.dtype("<u4")
 _OFFSET = np.dtype("<i8")
 
@@ -39,17 +42,48 @@ class BookEntry:
     characters: int
     start: int
     end: int
+    conversations: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Corpus:
-    """Every book's tokens, end to end, each text opening with `start_id`."""
+    """Every book's tokens, end to end, each text opening with `start_id`.
+
+    A conversation has the tokens that its template gives. All but the first are one paragraph.
+    """
 
     tokens: np.ndarray
     paragraphs: np.ndarray  # [paragraph, (start, end)]
+    prompts: np.ndarray  # The same, for the stretches of conversations that are read and not learned.
     books: list[BookEntry]
     start_id: int
     checksum: int
+
+    @property
+    def conversations(self) -> int:
+        return sum(book.conversations for book in self.books)
+
+    @property
+    def longest_conversation(self) -> int:
+        """The length of the row that it needs, or 0."""
+        starts, ends = self.paragraphs.T
+        return int((ends - starts)[self.is_conversation(starts)].max()) if self.conversations else 0
+
+    def is_conversation(self, paragraph_starts: np.ndarray) -> np.ndarray:
+        """The token before such a paragraph is the first of its prompt."""
+        return self.learned(paragraph_starts - 1, paragraph_starts) == 0
+
+    def learned(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """How many of the tokens from each start to its end lie outside the prompts."""
+        before_start, before_end = (np.interp(places, *self._prompt_totals) for places in (starts, ends))
+        return ends - starts - (before_end - before_start).astype(np.int64)
+
+    @functools.cached_property
+    def _prompt_totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each place where a prompt starts or ends, and the number of prompt tokens before it."""
+        starts, ends = np.vstack([(0, 0), self.prompts]).astype(float).T
+        totals = np.cumsum(ends - starts)
+        return np.ravel([starts, ends], "F"), np.ravel([totals - (ends - starts), totals], "F")
 
 
 def is_corpus(path: str | Path) -> bool:
@@ -62,36 +96,45 @@ def write_corpus(books: Iterable[Book], tokenizer: "Tokenizer", out: Path) -> No
     """Tokenize `books` into the folder `out`, which must be new or empty."""
     check_new(out)
     with atomic_folder(out.resolve()) as folder:
-        with (folder / _TOKENS).open("w+b") as tokens, (folder / _PARAGRAPHS).open("w+b") as spans:
-            writer = _Writer(tokenizer, tokens, spans)
-            entries = [asdict(writer.add(book)) for book in books]
-            checksum = _checksum(tokens, spans)
+        with ExitStack() as stack:
+            files = [stack.enter_context((folder / n).open("w+b")) for n in (_TOKENS, _PARAGRAPHS, _PROMPTS)]
+            writer = _Writer(tokenizer, *files)
+            entries = [writer.add(book) for book in books]
+            checksum = _checksum(*files)
         write_manifest(
-            folder / _MANIFEST, VERSION, tokenizer=tokenizer.fingerprint, checksum=checksum, books=entries
+            folder / _MANIFEST,
+            VERSION,
+            tokenizer=tokenizer.fingerprint,
+            chat_template=_template_used(tokenizer, entries),
+            checksum=checksum,
+            books=list(map(asdict, entries)),
         )
 
 
 def corpus_in_memory(books: Iterable[Book], tokenizer: "Tokenizer") -> Corpus:
     """What `write_corpus` and `read_corpus` would give, without a disk."""
-    tokens, spans = io.BytesIO(), io.BytesIO()
-    writer = _Writer(tokenizer, tokens, spans)
+    tokens, spans, prompts = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    writer = _Writer(tokenizer, tokens, spans, prompts)
     entries = [writer.add(book) for book in books]
     return Corpus(
         tokens=np.frombuffer(tokens.getbuffer(), _TOKEN),
         paragraphs=np.frombuffer(spans.getbuffer(), _OFFSET).reshape(-1, 2),
+        prompts=np.frombuffer(prompts.getbuffer(), _OFFSET).reshape(-1, 2),
         books=entries,
         start_id=tokenizer.start_id,
-        checksum=_checksum(tokens, spans),
+        checksum=_checksum(tokens, spans, prompts),
     )
 
 
 def read_corpus(folder: Path, tokenizer: "Tokenizer") -> Corpus:
     """Open a corpus that was written with `tokenizer`."""
-    manifest = read_manifest(folder / _MANIFEST, VERSION)
+    manifest = read_manifest(folder / _MANIFEST, VERSION, earlier=[1])
     try:
+        prompts = (folder / _PROMPTS).read_bytes() if (folder / _PROMPTS).exists() else b""
         corpus = Corpus(
             tokens=np.memmap(folder / _TOKENS, _TOKEN, "r"),
             paragraphs=np.memmap(folder / _PARAGRAPHS, _OFFSET, "r").reshape(-1, 2),
+            prompts=np.frombuffer(prompts, _OFFSET).reshape(-1, 2),
             books=[BookEntry(**entry) for entry in manifest["books"]],
             start_id=tokenizer.start_id,
             checksum=manifest["checksum"],
@@ -103,12 +146,18 @@ def read_corpus(folder: Path, tokenizer: "Tokenizer") -> Corpus:
         ) from error
     if manifest.get("tokenizer") != tokenizer.fingerprint:
         raise ValueError(f"the corpus {folder} was prepared for another tokenizer; give the raw text instead")
+    if manifest.get("chat_template") != _template_used(tokenizer, corpus.books):
+        raise ValueError(f"the corpus {folder} was prepared for another chat template; give the raw files")
     return corpus
+
+
+def _template_used(tokenizer: "Tokenizer", books: list[BookEntry]) -> str | None:
+    return tokenizer.for_chat().chat_template if any(book.conversations for book in books) else None
 
 
 def _check_whole(corpus: Corpus, folder: Path) -> None:
     with (folder / _TOKENS).open("rb") as tokens, (folder / _PARAGRAPHS).open("rb") as spans:
-        is_unchanged = _checksum(tokens, spans) == corpus.checksum
+        is_unchanged = _checksum(tokens, spans, io.BytesIO(corpus.prompts.tobytes())) == corpus.checksum
     starts, ends = [book.start for book in corpus.books], [book.end for book in corpus.books]
     books_cover_tokens = [0, *ends] == [*starts, len(corpus.tokens)]
     if not (is_unchanged and books_cover_tokens):
@@ -125,10 +174,12 @@ def _checksum(*streams: IO[bytes]) -> int:
 
 
 class _Writer:
-    """Appends books to a stream of tokens and a stream of their paragraphs' spans."""
+    """Appends books to a stream of tokens, and to streams of their paragraphs' and their prompts' spans."""
 
-    def __init__(self, tokenizer: "Tokenizer", tokens: IO[bytes], spans: IO[bytes]) -> None:
-        self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
+    def __init__(
+        self, tokenizer: "Tokenizer", tokens: IO[bytes], spans: IO[bytes], prompts: IO[bytes]
+    ) -> None:
+        self._tokenizer, self._tokens, self._spans, self._prompts = tokenizer, tokens, spans, prompts
         self._count = 0
         self._keeps_lines = "\n" in tokenizer.decode(tokenizer.encode("a\nb"))  # GPT-1 drops line breaks.
         self._line_breaks_in = functools.cache(lambda token: tokenizer.spell(token, None).count(b"\n"))
@@ -138,16 +189,29 @@ class _Writer:
 
     def add(self, book: Book) -> BookEntry:
         start, digest = self._count, hashlib.sha256()
-        for text in book.texts:
+        for conversation in book.conversations:
+            digest.update(ascii(conversation.messages).encode())
+            self._add_conversation(conversation)
+        for text in [] if book.conversations else book.texts:
             digest.update(text.encode())
-            self._add_text(text)
+            if unmarked := self._tokenizer.without_outer_markers(text):
+                self._add_text(unmarked)
         return BookEntry(
             name=Path(book.name).name,
             digest=digest.hexdigest()[:16],
             characters=sum(map(len, book.texts)),
             start=start,
             end=self._count,
+            conversations=len(book.conversations),
         )
+
+    def _add_conversation(self, conversation: Conversation) -> None:
+        ids, is_answer = conversation.encode(self._tokenizer)
+        # The first token has nothing to be predicted from, so a prompt always opens there.
+        prompt_edges = np.flatnonzero(np.diff([True, False, *is_answer[1:], True]))
+        self._prompts.write((self._count + prompt_edges).astype(_OFFSET).tobytes())
+        self._spans.write(np.array([self._count + 1, self._count + len(ids)], _OFFSET).tobytes())
+        self._write(ids)
 
     def _add_text(self, text: str) -> None:
         self._write([self._tokenizer.start_id])

@@ -71,7 +71,7 @@ def _key(files: list[Path], tokenizer: "Tokenizer", recipe: Recipe) -> str:
     """A name that changes with anything that the tokens depend on."""
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     cleaning = [RECIPE_VERSION, recipe.unwrap, recipe.text_column]
-    tokens = [tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_id]
+    tokens = [tokenizer.fingerprint, tokenizer.start_id, tokenizer.end_ids, tokenizer.chat_template]
     return hashlib.sha256(json.dumps([VERSION, cleaning, tokens, stamps]).encode()).hexdigest()[:16]
 
 

@@ -3,7 +3,7 @@
 import argparse
 
 UNWRAP_MODES = ("auto", "always", "never")
-DATA_HELP = "text, web pages, EPUB, Word, tables and JSON Lines, as files or in folders and archives"
+DATA_HELP = "text, web pages, EPUB, Word, tables, JSON and conversations, as files or in folders and archives"
 
 
 def add_reading_flags(parser: argparse._ActionsContainer, only_if_given: bool = False) -> None:

@@ -9,7 +9,7 @@ from data.corpus import Corpus
 from data.split import Split, split_by_books, split_corpus
 
 # Raise this with any change that gives other tokens for the same files. Cached corpora are then made afresh.
-RECIPE_VERSION = 3
+RECIPE_VERSION = 4
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from data.corpus import BookEntry, Corpus
 
 _HELD_OUT_SHARE = 0.1
@@ -30,13 +32,13 @@ def split_corpus(corpus: Corpus) -> Split:
     chosen_share = sum(sizes[digest] for digest in chosen) / sizes.total()
     if len(sizes) >= _MANY_BOOKS and chosen_share >= _SMALLEST_SHARE:
         return _hold_out_books(corpus.books, chosen)
-    return _hold_out_tails(corpus.books)
+    return _hold_out_tails(corpus, corpus.books)
 
 
 def split_by_books(corpus: Corpus) -> Split:
     """The split of runs stored under recipe 1: whole books, if there are two or more."""
     if len(_sizes(corpus.books)) == 1:
-        return _hold_out_tails(corpus.books[:1])
+        return _hold_out_tails(corpus, corpus.books[:1])
     return _hold_out_books(corpus.books, _choose_books(corpus.books, largest_share=0.5))
 
 
@@ -61,17 +63,22 @@ def _hold_out_books(books: Sequence[BookEntry], digests: set[str]) -> Split:
     )
 
 
-def _hold_out_tails(books: Sequence[BookEntry]) -> Split:
+def _hold_out_tails(corpus: Corpus, books: Sequence[BookEntry]) -> Split:
     """The last tenth of each book. One that is too short to cut is trained on whole."""
     training, validation = [], []
     for book in books:
         tail = max(_SHORTEST_SPAN, round((book.end - book.start) * _HELD_OUT_SHARE))
         cut = book.end - tail
+        if book.conversations:  # The one that the cut falls in is held out whole.
+            within = np.searchsorted(corpus.paragraphs[:, 1], cut, side="right")
+            cut = int(corpus.paragraphs[within, 0]) - 1
         if cut - book.start >= _SHORTEST_SPAN:
             training.append((book.start, cut))
             validation.append((cut, book.end))
         else:
             training.append((book.start, book.end))
+    if not validation and corpus.conversations:
+        raise ValueError("there are too few conversations to train and validate on; put more in one file")
     if not validation:
         raise ValueError(
             f"the text is too short to train and validate on: {books[-1].end - len(books)} tokens"

@@ -10,7 +10,8 @@ from gpt_keras_common.text import class_name, plain_newlines
 
 # What may stand between records: space, commas, comment lines and the fences of a Markdown block.
 _GAP = re.compile(r"(?:[\s,]+|(?:#|//|```).*)*+")
-_OBJECT_OPENING = re.compile(r"""^[ \t\[]*\{\s*(?:"[^"\n]*"|'[^'\n]*')\s*:""", re.MULTILINE)
+_OBJECT_OPENING = re.compile(r'^[ \t\[]*\{\s*"[^"\n]*"\s*:', re.MULTILINE)
+_PYTHON_OPENING = re.compile(r"[\s\[]*\{\s*'[^'\n]*'\s*:")  # Below a header, this is a table's cell.
 _ARRAY_OPENING = re.compile(r'\[\s*"(?:[^"\\\n]|\\.)*+"\s*(?:,|\]\s*\Z)')
 _TITLE_CHARACTERS = 500  # The first record may stand below a title this long.
 _DECODER = json.JSONDecoder(strict=False)  # It allows a typed tab inside a string.
@@ -47,7 +48,9 @@ def looks_like_json(text: str) -> bool:
     """Whether `text` was meant as JSON objects or an array of strings, whatever its file is called."""
     start = _skip_gap(text, 0)
     return bool(
-        _ARRAY_OPENING.match(text, start) or _OBJECT_OPENING.search(text, 0, start + _TITLE_CHARACTERS)
+        _ARRAY_OPENING.match(text, start)
+        or _PYTHON_OPENING.match(text, start)
+        or _OBJECT_OPENING.search(text, 0, start + _TITLE_CHARACTERS)
     )
 
 
@@ -84,8 +87,15 @@ def _array_in(value: Any) -> list[Any] | None:
     """The array that a whole file holds, bare or under a name, as in {"prompts": [...]}."""
     if isinstance(value, dict) and not {"text", "prompt"} & set(map(class_name, value)):
         arrays = [item for item in value.values() if isinstance(item, list)]
-        return arrays[0] if len(arrays) == 1 else None
+        is_one_conversation = any(is_message(item) for array in arrays for item in array[:1])
+        return arrays[0] if len(arrays) == 1 and not is_one_conversation else None
     return value if isinstance(value, list) else None
+
+
+def is_message(value: Any) -> bool:
+    """Whether it is a turn of a chat, as OpenAI or as ShareGPT writes one."""
+    names = set(map(class_name, map(str, value))) if isinstance(value, dict) else set()
+    return names >= {"role", "content"} or names >= {"from", "value"}
 
 
 def plain_value(value: Any) -> Any:

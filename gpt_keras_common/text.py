@@ -47,7 +47,7 @@ def decode_text(raw: bytes, source: str) -> str:
     text, notices = decode_with_notices(raw, source)
     for notice in notices:
         warnings.warn(notice, stacklevel=1)
-    return text
+    return text.replace("\xa0", " ")
 
 
 def decode_with_notices(raw: bytes, source: str) -> tuple[str, list[str]]:
@@ -72,7 +72,7 @@ def decode_with_notices(raw: bytes, source: str) -> tuple[str, list[str]]:
             " If its letters come out wrong, save it as UTF-8"
         )
     # Files that were joined end to end have a byte order mark at each seam.
-    return plain_newlines(_COLOUR_CODE.sub("", text)).replace("\ufeff", "").replace("\xa0", " "), notices
+    return plain_newlines(_COLOUR_CODE.sub("", text)).replace("\ufeff", ""), notices
 
 
 def plain_newlines(text: str) -> str:

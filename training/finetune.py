@@ -1,7 +1,8 @@
-"""Fine-tune a model on books, or train a new one."""
+"""Fine-tune a model on books or conversations, or train a new one."""
 
 import argparse
 import errno
+import functools
 import shlex
 import signal
 import threading
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from training.run.history import Record
     from training.run.loop import Run
 
-_PROMPT = "Once upon a time"
+_PROMPT, _QUESTION = "Once upon a time", "Who are you?"
 _MAX_SAMPLE_LENGTH = 1000
 _INTERRUPTED = 130
 
@@ -73,7 +74,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if run.best:
         print(_outcome(run.history, run.best))
         print(f"Saved the weights of step {run.best.step} as {folder.model}. Try them with:")
-        print(f"  python -m decoding.generate --model {where} --top_p 0.9")
+        chat = f" --chat --prompt {shlex.quote(_QUESTION)}" if run.rows.corpus.conversations else ""
+        print(f"  python -m decoding.generate --model {where} --top_p 0.9{chat}")
 
 
 def _outcome(history: list["Record"], best: "Record") -> str:
@@ -123,7 +125,7 @@ def _data_paths(data: Sequence[str], book_numbers: Sequence[int], resume: bool) 
 
 
 def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> None:
-    """Train, showing progress, each validation and a story sample."""
+    """Train, showing progress, each validation and a sample."""
     from training.run.out_of_memory import trained_weights
 
     notice(
@@ -142,7 +144,7 @@ def _follow(run: "Run", should_stop: Callable[[], bool], sample_length: int) -> 
                 continue
             report = f"step {record.step}: validation perplexity {record.validation_perplexity:.2f}"
             if sample_length and record.step and not should_stop():
-                report += f"\n  {_story(run, sample_length)}"
+                report += f"\n  {_sample(run, sample_length)}"
             with bar.external_write_mode():
                 notice(report)
 
@@ -161,18 +163,22 @@ def _held_out(run: "Run") -> str:
     count = len(run.split.held_out)
     if count:
         return "1 held-out book" if count == 1 else f"{count} held-out books"
+    if run.rows.corpus.conversations:
+        return "the last conversations"
     return "the end of the text" if len(run.split.validation) == 1 else "the end of each book"
 
 
-def _story(run: "Run", length: int) -> str:
+def _sample(run: "Run", length: int) -> str:
     """The seed is the same each time, so that what changes is the model."""
     from decoding import generate_text
 
+    write = functools.partial(generate_text, run.model, length=length, seed=run.settings.seed, top_p=0.9)
     try:
-        story = generate_text(run.model, _PROMPT, length=length, seed=run.settings.seed, top_p=0.9)
+        if run.rows.corpus.conversations:
+            return one_line(f"{_QUESTION} {write(messages=[{'role': 'user', 'content': _QUESTION}])}")
+        return one_line(_PROMPT + write(_PROMPT))
     except ValueError as error:  # No reason to end a long run.
         return f"no sample: {one_line(error)}"
-    return one_line(_PROMPT + story)
 
 
 @contextmanager

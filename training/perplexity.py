@@ -13,10 +13,9 @@ from data.flags import DATA_HELP, add_reading_flags
 from data.recipe import Recipe
 from gpt_keras_common.commands import Parser, command, load_tensorflow
 from training.run.run_folder import RunFolder
-from training.run.run_settings import CHOICES, Settings
+from training.run.run_settings import CHOICES, LONGEST_DEFAULT_CONTEXT, Settings
 
 _TOKENS_IN_A_BATCH = 1024
-_LONGEST_DEFAULT_ROW = 1024  # Attention's cost grows with the square, and newer models take 100,000 tokens.
 
 
 @command
@@ -33,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--context",
         type=int,
-        help=f"tokens in a row (default: {_LONGEST_DEFAULT_ROW}, or the model's limit if lower)",
+        help=f"tokens in a row (default: {LONGEST_DEFAULT_CONTEXT}, or the model's limit if lower)",
     )
     parser.add_argument(
         "--layout", choices=CHOICES["layout"], default=Settings.layout, help="as in fine-tuning"
@@ -59,12 +58,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     from training.run.scoring import Scorer, row_length
 
     model = gpt_keras.load(args.model, dtype="float32")
-    context = row_length(model, args.context, default=_LONGEST_DEFAULT_ROW)
+    context = row_length(model, args.context, default=LONGEST_DEFAULT_CONTEXT)
     corpus = open_corpus(args.data, model.tokenizer, reading_bar, recipe)
     spans = recipe.split(corpus).validation if args.held_out else [(0, len(corpus.tokens))]
     every_row = cut_rows(corpus, spans, context, args.layout)
     rows = every_row.thinned(args.max_tokens) if args.max_tokens else every_row
-    if args.layout == "paragraphs":
+    if args.layout == "paragraphs" or corpus.conversations:
         rows = rows.grouped_by_length()
     batch_size = max(1, _TOKENS_IN_A_BATCH // rows.context)
     batches = ordered_batches(rows, min(len(rows), batch_size))

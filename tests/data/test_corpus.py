@@ -158,7 +158,7 @@ def test_refuses_another_tokenizers_corpus(tiny_model):
         ("corpus.json", lambda raw: raw[:50], "damaged"),
         ("corpus.json", lambda raw: b"[]", "damaged"),
         ("corpus.json", lambda raw: b'{"version": 1}', "damaged"),
-        ("corpus.json", lambda raw: b'{"version": 2}', "version 2"),
+        ("corpus.json", lambda raw: b'{"version": 3}', "version 3"),
     ],
 )
 def test_refuses_a_damaged_corpus(tmp_path, stored_tokenizer, name, damage, message):

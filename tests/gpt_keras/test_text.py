@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gpt_keras.tokenizers import TextStream
 from gpt_keras_common.json_lines import json_records, looks_like_json
-from gpt_keras_common.text import decode_text, read_text
+from gpt_keras_common.text import decode_text, decode_with_notices, read_text
 
 
 @given(st.text())
@@ -90,3 +90,9 @@ def test_prose_is_not_taken_for_json(content):
 def test_a_broken_record_is_named_by_its_line(content):
     with pytest.raises(ValueError, match="a.jsonl, line 3: not JSON"):
         list(json_records(content, "a.jsonl"))
+
+
+def test_only_the_page_keeps_no_break_spaces():
+    raw = "Ten\xa0miles".encode("utf-16")
+    assert decode_with_notices(raw, "a.txt") == ("Ten\xa0miles", [])
+    assert decode_text(raw, "a.txt") == "Ten miles"

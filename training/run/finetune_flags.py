@@ -5,13 +5,8 @@ from pathlib import Path
 
 from data.flags import DATA_HELP, add_reading_flags
 from gpt_keras_common.commands import Parser
-from training.run.run_settings import (
-    CHOICES,
-    DEFAULT_CONTEXT,
-    DEFAULT_MAX_EPOCHS,
-    TUNING_RATES,
-    Settings,
-)
+from gpt_keras_common.learning_rates import TUNING_RATES
+from training.run.run_settings import CHOICES, DEFAULT_CONTEXT, DEFAULT_MAX_EPOCHS, Settings
 
 _RATES = ", ".join(f"{rate:g} for {name}" for name, rate in TUNING_RATES.items())
 _SETTINGS: dict[str, list[tuple[str, type, str]]] = {
@@ -29,7 +24,7 @@ _SETTINGS: dict[str, list[tuple[str, type, str]]] = {
         ),
         ("epochs", float, "passes over the data, in place of --steps"),
         ("batch_size", int, "rows in a pass, over all devices together"),
-        ("context", int, f"tokens in a row (default: {DEFAULT_CONTEXT}, or the model's limit if lower)"),
+        ("context", int, f"tokens in a row (default: {DEFAULT_CONTEXT}, or what conversations need)"),
         ("accumulate", int, "passes in an update"),
         ("layout", str, "rows packed with running text, or one padded paragraph in each"),
         ("seed", int, "fixes the order of rows, the dropout and a new model's weights"),
@@ -44,7 +39,7 @@ _SETTINGS: dict[str, list[tuple[str, type, str]]] = {
         ("clip_norm", float, "the largest gradient norm; 0 for no clipping"),
     ],
     "validation": [
-        ("validate_every", int, "steps between validations, each with a checkpoint and a story sample"),
+        ("validate_every", int, "steps between validations, each with a checkpoint and a sample"),
         ("validation_tokens", int, "about how many held-out tokens to score"),
     ],
 }
@@ -94,7 +89,7 @@ def build_parser(description: str | None) -> Parser:
         help="train a new vocabulary and a new model of this size (small, if none is named)",
     )
     groups["validation"].add_argument(
-        "--sample_length", type=int, default=40, help="tokens in a story sample; 0 for none (default: 40)"
+        "--sample_length", type=int, default=40, help="tokens in a sample; 0 for none (default: 40)"
     )
     parser.add_argument(
         "--allow_public_address",

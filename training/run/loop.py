@@ -21,7 +21,7 @@ from training.run.history import Record, draw_curves, write_metrics
 from training.run.out_of_memory import check_memory
 from training.run.rates import learning_rate
 from training.run.run_folder import RunFolder
-from training.run.run_settings import DEFAULT_CONTEXT, Settings
+from training.run.run_settings import DEFAULT_CONTEXT, LONGEST_DEFAULT_CONTEXT, Settings
 from training.run.scoring import Scorer, row_length
 from training.run.step import Stepper
 from training.run.trainee import open_trainee
@@ -59,15 +59,18 @@ class Run:
         self.model = self._trainee.model
         if self._trainee.base and not resume:
             folder.check_spares(self._trainee.base.name)
-        context = row_length(self.model, settings.context, DEFAULT_CONTEXT)
-        check_memory(self.model, settings.batch_size // replicas * context)
+        self._checked_context(DEFAULT_CONTEXT)  # Before the slow reading.
 
         corpus = self._open_corpus(checkpoint, progress)
+        if corpus.conversations:
+            self.model.tokenizer = self.model.tokenizer.for_chat()
+        fitting = min(max(DEFAULT_CONTEXT, corpus.longest_conversation), LONGEST_DEFAULT_CONTEXT)
+        context = self._checked_context(fitting)
         self.split = settings.recipe.split(corpus)
         self.rows = cut_rows(corpus, self.split.training, context, settings.layout)
         held_out = cut_rows(corpus, self.split.validation, context, settings.layout)
         self.validation_rows = held_out.thinned(settings.validation_tokens)
-        if settings.layout == "paragraphs":
+        if settings.layout == "paragraphs" or corpus.conversations:
             self.rows = self.rows.grouped_by_length()
             self.validation_rows = self.validation_rows.grouped_by_length()
 
@@ -82,6 +85,11 @@ class Run:
             checkpoint.restore_optimizer(self._stepper.variables)
             if checkpoint.corpus_checksum != corpus.checksum:
                 self._restart_scores()
+
+    def _checked_context(self, default: int) -> int:
+        context = row_length(self.model, self.settings.context, default)
+        check_memory(self.model, self.settings.batch_size // self._strategy.num_replicas_in_sync * context)
+        return context
 
     def _open_corpus(self, checkpoint: Checkpoint | None, progress: Progress) -> Corpus:
         data, recipe, tokenizer = self.settings.data, self.settings.recipe, self.model.tokenizer

@@ -7,12 +7,9 @@ from data.flags import UNWRAP_MODES
 from data.recipe import RECIPE_VERSION, Recipe
 from gpt_keras_common.checks import LORA_RANKS, Range, check_choice
 from gpt_keras_common.commands import DEFAULT_MODEL
+from gpt_keras_common.learning_rates import LORA_RATES, TUNING_RATES
 
-# Peak learning rates by optimizer: for tuning every weight, for LoRA, and for a new model. The tuning rates
-# suit short runs best. LoRA's lie well below the rates that do harm, to suit other models and longer runs.
-TUNING_RATES = {"adamw": 1e-4, "sgd": 5e-2}
-LORA_RATES = {"adamw": 1e-3, "sgd": 3e-1}
-SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}
+SCRATCH_RATES = {"adamw": 2e-3, "sgd": 1e-1}  # Peak rates for a new model.
 
 SIZES = {
     "tiny": {"width": 64, "layers": 2, "heads": 2},
@@ -30,6 +27,9 @@ CHOICES = {
 }
 DEFAULT_MAX_EPOCHS = 3
 DEFAULT_CONTEXT = 128
+LONGEST_DEFAULT_CONTEXT = (
+    1024  # Attention's cost grows with the square, and newer models take 100,000 tokens.
+)
 
 _RANGES = {
     "recipe_version": Range(1, RECIPE_VERSION, whole=True),
