@@ -83,7 +83,6 @@ def main() -> None:
     write_conversations(data)
     finetune.main(["--model", MODEL, "--lora", "16", "--data", str(data), "--out", str(run)])
     check(str(run))
-    check(MODEL)
 
 
 if __name__ == "__main__":

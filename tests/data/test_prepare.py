@@ -62,4 +62,4 @@ def test_fills_the_working_folder_if_it_is_empty(shelf, tmp_path, tiny_model_pat
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     main([str(shelf), "--out", ".", "--model", str(tiny_model_path)])
-    assert sorted(os.listdir()) == ["corpus.json", "paragraphs.bin", "tokens.bin"]
+    assert sorted(os.listdir()) == ["corpus.json", "paragraphs.bin", "prompts.bin", "tokens.bin"]
