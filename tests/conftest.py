@@ -1,4 +1,3 @@
-import functools
 import gc
 import os
 import signal
@@ -45,7 +44,11 @@ def _isolated(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _xla_function():
-    """Programs run as plain graphs, except in tests marked `xla` and in new processes."""
+    """A model's programs run as plain graphs, except in tests marked `xla` and in new processes.
+
+    The draw, the push and the logits' product are compiled once for all models, so they always run under XLA.
+    """
+    import decoding.engine.step  # noqa: F401
     from tests import plain_graphs
 
     plain_graphs.everywhere()
@@ -57,12 +60,9 @@ def _xla_function():
 @pytest.fixture(autouse=True)
 def _xla_if_marked(request, monkeypatch, _xla_function):
     if request.node.get_closest_marker("xla"):
-        from gpt_keras.backends import int8
-
         monkeypatch.setattr("tensorflow.function", _xla_function[0])
-        monkeypatch.setattr("decoding.engine.programs._programs", _xla_function[1])
-        # Not the plain graphs that an unmarked test may have left in this cache.
-        monkeypatch.setattr(int8, "_compiled", functools.cache(int8._compiled.__wrapped__))
+        # Not the plain graphs that an unmarked test may have left for the same model.
+        monkeypatch.setattr("gpt_keras.backends.passes._programs", _xla_function[1])
 
 
 @pytest.fixture
@@ -77,10 +77,10 @@ def grappler():
 
 @pytest.fixture(scope="session")
 def programs_of():
-    """The programs that are kept for a model: a new one means that something was compiled."""
-    from decoding.engine import programs
+    """The programs that are kept for a model: a new one means that something was traced."""
+    from gpt_keras.backends import passes
 
-    return lambda model: set(programs._programs.get(model, ()))
+    return lambda model: set(passes._programs.get(model, ()))
 
 
 @pytest.fixture(scope="session")
