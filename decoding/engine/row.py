@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.engine import filters
 from decoding.engine.draft import Draft, Opening, Token
@@ -35,7 +34,7 @@ class Row:
             settings = settings.replace(length=room)
         self.draft = Draft(job.model.tokenizer, settings, opening, number, job.settings.runs_until_it_ends)
         self.rules = Rules(self.draft)
-        self.key = filters.row_key(tf.constant([settings.seed], tf.uint32), number, tf.constant(opening.ids))
+        self.key = filters.row_key(np.array([settings.seed]), number, np.array(opening.ids))
         self.states = [guide.start(job.model.config.width) for guide in job.guides]
         self.norms_L = np.zeros(job.model.config.layers, np.float32)  # Of the published PPLM's gradients.
 

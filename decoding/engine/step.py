@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.engine import filters, gradients, penalties
 from decoding.engine.draft import Token
@@ -14,15 +13,11 @@ from decoding.engine.reading import token_with
 from decoding.engine.row import Row
 from decoding.guarantees.healing import spellings
 from decoding.steering import entries, guide
-from gpt_keras.backends import xla
 from gpt_keras.backends.pages import PagePool
-from gpt_keras.backends.passes import ROW_COUNTS, Passes, as_array
+from gpt_keras.backends.passes import ROW_COUNTS, Passes
 from gpt_keras.tokenizers import Tokenizer
 
 NOT_FINITE = "the model's logits are not finite; its weights or an attribute's loss are broken"
-
-# Each row is steered and drawn alone. So one program serves any batch, and no row affects another.
-_steer, _draw = xla.compiled(guide.steer), xla.compiled(filters.draw)
 
 
 def step(rows: Sequence[Row], pool: PagePool, passes: Passes) -> Iterator[Callable[[], None]]:
@@ -81,10 +76,7 @@ def _finish(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) -> 
         row.logits_V = clean_V
         return
     steered_V, evidence = _steered(row, logits_NV, perturbed_V)
-    count_1 = tf.constant([len(row.draft)])
-    drawn = int(
-        _draw(tf.constant(restricted(row, steered_V)[None]), row.key, count_1, job.sampling).numpy()[0]
-    )
+    drawn = int(filters.draw(restricted(row, steered_V)[None], row.key, len(row.draft), job.sampling)[0])
 
     token: Token = token_with(
         drawn, penalties.log_softmax(clean_V)[: job.model.tokenizer.vocab_size], job.alternatives
@@ -95,7 +87,9 @@ def _finish(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) -> 
             raise ValueError(NOT_FINITE)
         token = token._replace(push=push, evidence=[float(evidence_V[drawn]) for evidence_V in evidence])
     for number, shown in enumerate(token.evidence):
-        row.states[number] = guide.after_token(row.states[number], job.guides[number].remembered, shown)
+        row.states[number] = guide.after_token(
+            row.states[number], job.guides[number].tables.tuning.remembered, shown
+        )
     row.add(token, clean_V)
 
 
@@ -109,13 +103,13 @@ def _steered(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) ->
         # The fusion is p̃^gm · p^(1 − gm). Temperature applies to p̃ alone, so p's share undoes the draw's.
         gm, temperature = settings.knob("gm_scale"), settings.temperature if settings.samples_at_random else 1
         steered_V = gm * perturbed_V + (1 - gm) * temperature * steered_V
-    context = _context(row, logits_NV[:1]) if job.guides else None
+    if not job.guides:
+        return steered_V, evidence
+    context = _context(row, logits_NV[:1])
     for own, state, compared_V in zip(job.guides, row.states, logits_NV[1:], strict=True):
-        push_1V, evidence_1V = _steer(
-            own.tables, tf.constant(state.shown_B), tf.constant(compared_V[None]), context
-        )
-        steered_V = steered_V + as_array(push_1V)[0]
-        evidence.append(as_array(evidence_1V)[0])
+        push_1V, evidence_1V = guide.steer(own.tables, state.shown_B, compared_V[None], context)
+        steered_V = steered_V + push_1V[0]
+        evidence.append(evidence_1V[0])
     return steered_V, evidence
 
 
@@ -160,7 +154,7 @@ def _context(row: Row, logits_1V: np.ndarray) -> guide.Context:
         _steered_tokens(row),
         np.array([0 if is_over else row.job.strength], np.float32),
     )
-    return guide.Context._make(map(tf.constant, arrays))
+    return guide.Context._make(arrays)
 
 
 def _steered_tokens(row: Row) -> np.ndarray:

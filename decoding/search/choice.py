@@ -1,7 +1,6 @@
 """One of several given answers, each weighed by its whole probability."""
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.engine import filters, penalties
 from decoding.engine.reading import Reading
@@ -35,9 +34,7 @@ class Choice(Search):
         logits_N = np.log(chances_N + 1e-300)
         for scorer in job.scorers:
             logits_N += scorer._scores(self.opening.prompt, job.settings.choice)
-        drawn = filters.draw(
-            tf.constant(logits_N[None], tf.float32), root.key, tf.constant([0]), job.sampling
-        )
+        drawn = filters.draw(logits_N[None].astype(np.float32), root.key, 0, job.sampling)
         best = int(logits_N.argmax() if job.settings.beams > 1 else drawn[0])
         for token in readings[best].tokens:
             root.draft.add(token)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.settings import check_weight
 from decoding.steering.entries import Entries
@@ -49,11 +48,11 @@ class Goal:
     ) -> Tables:
         size = model.config.vocab_size
         return Tables(
-            tuning=Tuning._make(tf.constant(value, tf.float32) for value in tuning),
-            weight=tf.constant(self.weight),
-            in_deviations=tf.constant(in_deviations),
-            prior_V=tf.constant(np.zeros(size) if prior_V is None else prior_V, tf.float32),
-            share_V=tf.constant(share_V * ordinary_tokens(model.tokenizer, size), tf.float32),
+            tuning=Tuning._make(map(np.float32, tuning)),
+            weight=np.float32(self.weight),
+            in_deviations=np.bool_(in_deviations),
+            prior_V=(np.zeros(size) if prior_V is None else prior_V).astype(np.float32),
+            share_V=(share_V * ordinary_tokens(model.tokenizer, size)).astype(np.float32),
             entries=entries,
         )
 

@@ -8,7 +8,6 @@ These functions take NumPy arrays or tensors, with the rows as their first axis.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from decoding.steering.entries import Entries
 from decoding.steering.kinship import standardised
 from decoding.steering.losses import Loss
 from decoding.steering.push import Tuning
+from gpt_keras.arrays import functions_for, softmax
 
 # One step's difference is partly about grammar. In a mean over steps that cancels, and the meaning is left.
 NEWEST_SHARE = 0.5  # The newest step counts by this much, beside the mean.
@@ -26,7 +26,7 @@ MEAN_STEPS = 50  # Later, the text itself tells every reading the subject, and t
 
 
 class Tables(NamedTuple):
-    """A goal's numbers. They are arguments of the compiled step, so a new goal compiles nothing."""
+    """A goal's numbers. In an export they may be tensors."""
 
     tuning: Tuning
     weight: Any
@@ -68,10 +68,6 @@ class Guide:
     def readings(self) -> int:
         return 2 if self.prefaces else 1
 
-    @cached_property
-    def remembered(self) -> float:
-        return float(self.tables.tuning.remembered)
-
     def start(self, width: int) -> State:
         """For one row."""
         return State(np.zeros((1, width), np.float32), np.zeros(1, np.float32), self.shifts_LD[None])
@@ -84,26 +80,27 @@ def compare(state: State, clean_BD: Any, own: list[Any], count_B: Any) -> tuple[
     clean state, because 8-bit products are accurate only for usual states.
     """
     difference_BD = own[0] - (own[1] if len(own) == 2 else clean_BD)
-    where = tf.where if tf.is_tensor(count_B) else np.where
-    share_B1 = where(count_B < MEAN_STEPS, 1 / (count_B + 1), 0 * count_B)[:, None]
+    share_B1 = functions_for(count_B).where(count_B < MEAN_STEPS, 1 / (count_B + 1), 0 * count_B)[:, None]
     mean_BD = state.mean_difference_BD + share_B1 * (difference_BD - state.mean_difference_BD)
     return state._replace(mean_difference_BD=mean_BD), clean_BD + mean_BD + NEWEST_SHARE * difference_BD
 
 
-def steer(tables: Tables, shown_B: Any, compared_BV: Any, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-    """What the goal adds to each logit, and how much each token would show it, or show against it."""
-    tuning, logits_BV = tables.tuning, context.logits_BV
+def steer(tables: Tables, shown_B: Any, compared_BV: Any, context: Context) -> tuple[Any, Any]:
+    """What the goal adds to each logit, and how much each token would show the goal."""
+    xp, tuning, logits_BV = functions_for(compared_BV), tables.tuning, context.logits_BV
     raised_BV = compared_BV - logits_BV
-    evidence_BV = tf.where(tables.in_deviations, standardised(raised_BV), raised_BV) + tables.prior_V
-    # Measured from the token that the model would draw by itself, and turned round by a negative weight.
-    evidence_BV -= tf.reduce_sum(tf.nn.softmax(logits_BV) * evidence_BV, -1, keepdims=True)
-    evidence_BV *= tf.sign(tables.weight)
+    evidence_BV = xp.cond(tables.in_deviations, lambda: standardised(raised_BV), lambda: raised_BV)
+    evidence_BV = xp.sign(tables.weight) * (evidence_BV + tables.prior_V)
+    # It is measured from the token that the model would draw by itself.
+    evidence_BV -= xp.sum(softmax(logits_BV) * evidence_BV, -1, keepdims=True)
+    evidence_BV = push.counted(tuning, evidence_BV)
 
-    pace_B1 = push.pace(tuning, context.strength_B * tf.abs(tables.weight), shown_B, context.count_B)
+    pace_B1 = push.pace(tuning, context.strength_B * xp.abs(tables.weight), shown_B, context.count_B)
     push_BV = pace_B1 * tables.share_V * push.push(tuning, evidence_BV, logits_BV, context.in_window_BV)
     if tables.entries:
-        push_BV = entries.with_entries(tables.entries, push_BV, pace_B1 * tf.sign(tables.weight), context)
-    return push_BV, push.clear(tuning, evidence_BV) - push.clear(tuning, -evidence_BV)
+        arguments = tables.entries, push_BV, pace_B1 * xp.sign(tables.weight), context
+        push_BV = xp.compiled(entries.with_entries)(*arguments)
+    return push_BV, evidence_BV
 
 
 def after_token(state: State, remembered: Any, evidence_B: Any) -> State:

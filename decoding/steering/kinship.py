@@ -5,11 +5,12 @@ the same way as a word's are those that rise with it.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from gpt_keras import Transformer, identity
+from gpt_keras.arrays import functions_for
 
 _SAMPLED_TOKENS = 4096  # Enough to find the main axis of the rows,
 _POWER_STEPS = 20  # in this many steps of power iteration.
@@ -20,7 +21,7 @@ def along(model: Transformer, direction_D: np.ndarray) -> np.ndarray:
     matrix_VD = identity.values(model.merged_output_matrix())
     # Left in, frequency would make " the" and "," the closest kin of almost anything.
     frequency_D = _main_axis(matrix_VD[:: max(1, len(matrix_VD) // _SAMPLED_TOKENS)])
-    return standardised(matrix_VD @ (direction_D - (direction_D @ frequency_D) * frequency_D)).numpy()
+    return standardised(matrix_VD @ (direction_D - (direction_D @ frequency_D) * frequency_D))
 
 
 def to_tokens(model: Transformer, ids: Sequence[int]) -> np.ndarray:
@@ -29,11 +30,11 @@ def to_tokens(model: Transformer, ids: Sequence[int]) -> np.ndarray:
     return along(model, (matrix_VD[list(ids)] - matrix_VD.mean(0)).sum(0))
 
 
-def standardised(x_BV: tf.Tensor) -> tf.Tensor:
+def standardised(x_BV: Any) -> Any:
     """Each row with a mean of 0 and a standard deviation of 1. A row that is nearly flat stays so."""
-    centred_BV = x_BV - tf.reduce_mean(x_BV, -1, keepdims=True)
-    deviation_B1 = tf.sqrt(tf.reduce_mean(tf.square(centred_BV), -1, keepdims=True))
-    return centred_BV / tf.maximum(deviation_B1, 1e-3)
+    xp = functions_for(x_BV)
+    centred_BV = x_BV - xp.mean(x_BV, -1, keepdims=True)
+    return centred_BV / xp.maximum(xp.sqrt(xp.mean(centred_BV * centred_BV, -1, keepdims=True)), 1e-3)
 
 
 def _main_axis(rows_ND: np.ndarray) -> np.ndarray:

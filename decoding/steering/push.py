@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+from gpt_keras.arrays import functions_for, softmax
 
 
 class Tuning(NamedTuple):
@@ -20,29 +20,32 @@ class Tuning(NamedTuple):
     spare: Any = 0.0
 
 
-def pace(tuning: Tuning, force_B: tf.Tensor, shown_B: tf.Tensor, count_B: tf.Tensor) -> tf.Tensor:
+def pace(tuning: Tuning, force_B: Any, shown_B: Any, count_B: Any) -> Any:
     """[B, 1]: the share of the full push that acts on the token after `count` new ones."""
-    risen_B = tf.minimum((count_B + 1) / tuning.rise, 1.0)
-    rested_B = 1 / (1 + tf.square(shown_B / tuning.enough))
-    return (force_B * risen_B * rested_B)[:, None]
+    risen_B = functions_for(count_B).minimum((count_B + 1) / tuning.rise, 1.0)
+    return (force_B * risen_B / (1 + (shown_B / tuning.enough) ** 2))[:, None]
 
 
-def clear(tuning: Tuning, evidence_BV: tf.Tensor) -> tf.Tensor:
-    """The part of the evidence for each token that counts: from 0 to the cap."""
-    return tuning.cap * tf.tanh(tf.nn.relu(evidence_BV - tuning.noise) / tuning.cap)
+def counted(tuning: Tuning, evidence_BV: Any) -> Any:
+    """The part of the evidence, for a token or against it, that lies between the noise and the cap."""
+    xp = functions_for(evidence_BV)
+    clear_BV = evidence_BV - xp.maximum(-tuning.noise, xp.minimum(evidence_BV, tuning.noise))
+    return tuning.cap * xp.tanh(clear_BV / tuning.cap)
 
 
-def push(tuning: Tuning, evidence_BV: tf.Tensor, logits_BV: tf.Tensor, used_BV: tf.Tensor) -> tf.Tensor:
-    """The nats to add to each logit at full pace. A token without evidence gets none."""
-    for_BV, against_BV = clear(tuning, evidence_BV), clear(tuning, -evidence_BV)
+def push(tuning: Tuning, evidence_BV: Any, logits_BV: Any, used_BV: Any) -> Any:
+    """The nats to add to each logit at full pace, for its counted evidence. A token without any gets none."""
+    xp = functions_for(logits_BV)
+    for_BV, against_BV = xp.maximum(evidence_BV, 0.0), xp.maximum(-evidence_BV, 0.0)
     likely_BV = logits_BV + for_BV
-    is_plausible_BV = tf.sigmoid(2 * (tuning.reach + likely_BV - tf.reduce_max(likely_BV, -1, keepdims=True)))
+    is_plausible_BV = (1 + xp.tanh(tuning.reach + likely_BV - xp.max(likely_BV, -1, keepdims=True))) / 2
     # A token that the text has gains nothing, so steering cannot feed a loop.
-    gain_BV = tf.where(used_BV, 0.0, is_plausible_BV * for_BV)
-    against_BV *= tf.where(used_BV, 1 - tuning.spare, 1.0)
+    gain_BV = xp.where(used_BV, 0.0, is_plausible_BV * for_BV)
+    against_BV *= xp.where(used_BV, 1 - tuning.spare, 1.0)
     out = tuning.scale * (gain_BV - tuning.lowering * against_BV)
-    log_p = tf.nn.log_softmax(logits_BV)
-    p = tf.exp(log_p)
-    c = log_p - tf.reduce_sum(p * log_p, -1, keepdims=True)
-    slope = tf.minimum(tf.reduce_sum(p * c * out, -1) / (tf.reduce_sum(p * c * c, -1) + 1e-3), 0.0)
+    if not tuning.unheat:
+        return out
+    p = softmax(logits_BV)
+    c = logits_BV - xp.sum(p * logits_BV, -1, keepdims=True)
+    slope = xp.minimum(xp.sum(p * c * out, -1) / (xp.sum(p * c * c, -1) + 1e-3), 0.0)
     return out - tuning.unheat * slope[:, None] * c
