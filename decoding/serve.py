@@ -1,6 +1,7 @@
 """Serve a writing page, and OpenAI's API with steering, from one model that stays loaded."""
 
 import argparse
+import gc
 import importlib.util
 import os
 import signal
@@ -61,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with listening(status, access, args.port) as address:
         notice(f"The page at {address} will say when the model is ready.")
         status.service = service = _load(args, presets, status)
+        gc.freeze()  # Otherwise each collection would stall the streams to search TensorFlow's objects.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: service.scheduler.stop())
         print(address, flush=True)

@@ -16,11 +16,11 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from decoding.server import limits
+from decoding.server.channel import Inbox, Usage
 from decoding.server.errors import Refusal
 from decoding.server.guard import Access, Guard
 from decoding.server.replies import Reply
 from decoding.server.responses import ResponsesReply, as_chat
-from decoding.server.ticket import Ticket, Usage
 from gpt_keras_common.text import decode_with_notices
 
 if TYPE_CHECKING:
@@ -129,27 +129,27 @@ async def _complete(
     request: Request, body: dict[str, Any], is_chat: bool, form: type[Reply] = Reply
 ) -> Response:
     service = _service(request)
-    ticket = _take_a_place(request)
+    inbox = _take_a_place(request)
     # In other threads, because a long prompt takes a while to encode, and streams must go on meanwhile.
     asked = await run_in_threadpool(service.read, body, is_chat)
     work = await run_in_threadpool(service.prepare, asked)
-    service.scheduler.submit(ticket, work)
+    service.scheduler.submit(work, inbox)
 
-    reply = form(service.model.tokenizer, asked, body.get("model") or service.name, work._openings)
+    reply = form(service.model.tokenizer, asked, body.get("model") or service.name, work.openings)
     if asked.stream:
         return StreamingResponse(
-            _stream(ticket, reply), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+            _stream(inbox, reply), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
         )
-    while not isinstance(update := await ticket.updates.get(), Usage):
+    while not isinstance(update := await inbox.updates.get(), Usage):
         if isinstance(update, Refusal):
             return update.response()
         reply.keep(update)
     return JSONResponse(reply.whole(update))
 
 
-async def _stream(ticket: Ticket, reply: Reply) -> AsyncIterator[str]:
+async def _stream(inbox: Inbox, reply: Reply) -> AsyncIterator[str]:
     yield reply.start()
-    while not isinstance(update := await ticket.updates.get(), Usage):
+    while not isinstance(update := await inbox.updates.get(), Usage):
         if isinstance(update, Refusal):
             yield reply.failure(update)
             return
@@ -157,22 +157,22 @@ async def _stream(ticket: Ticket, reply: Reply) -> AsyncIterator[str]:
     yield reply.end(update)
 
 
-def _take_a_place(request: Request) -> Ticket:
-    """The place is given back, and the ticket closed, when the reply is complete or the client has gone."""
+def _take_a_place(request: Request) -> Inbox:
+    """The place is given back, and the inbox closed, when the reply is complete or the client has gone."""
     watchers: set[asyncio.Task[None]] = request.app.state.watchers
     if len(watchers) >= limits.REQUESTS:
         raise Refusal(429, f"the server is busy with {len(watchers)} requests; try again soon", "queue_full")
-    ticket = Ticket()
+    inbox = Inbox()
 
     async def watch() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
-        ticket.close(_GONE)
+        inbox.close(_GONE)
 
     watcher = asyncio.create_task(watch())
     watchers.add(watcher)
     watcher.add_done_callback(watchers.discard)
-    return ticket
+    return inbox
 
 
 async def _body(request: Request) -> bytes:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from decoding import About, Classifier, Control, Tone, Topic
+from decoding.engine.job import Job
 from decoding.server.goal_fields import ASSETS, Wish
 from decoding.settings import Settings
 from decoding.steering import bags, shipped
-from decoding.steering.goal import Goal, bind
+from decoding.steering.goal import Goal
 from decoding.terminal.goal_flags import class_for
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
@@ -68,7 +69,7 @@ class Assets:
             goals = {label: Classifier(source, label) for label in classes}
         else:
             goals = {None: Topic(source) if kind == "bag_of_words" else Control(source)}
-        bind(self._model, next(iter(goals.values())), Settings())  # This makes a bag's tables.
+        Job(self._model, next(iter(goals.values())), Settings())  # This makes a bag's tables.
         self.goals[kind][name] = goals
 
 

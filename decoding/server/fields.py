@@ -194,6 +194,8 @@ def _settings(request: _Request, body: Mapping[str, Any], is_chat: bool) -> Sett
         if "json_schema" in options:
             raise ValueError("give response_format or json_schema, not both")
         options["json_schema"] = schema
+    if request.best_of > request.n:
+        options["best_of"] = math.ceil(request.best_of / request.n)
     switches = request.model_dump(
         include={"continue_final_message", "add_generation_prompt"}, exclude_none=True
     )
@@ -201,7 +203,6 @@ def _settings(request: _Request, body: Mapping[str, Any], is_chat: bool) -> Sett
         "chat_template_kwargs": request.chat_template_kwargs | switches or None,
         "chat": is_chat,
         "num_samples": request.n,
-        "best_of": math.ceil(request.best_of / request.n),
         "seed": None if request.seed == -1 else request.seed % 2**32,
         "logit_bias": request.logit_bias,
     }

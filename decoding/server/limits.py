@@ -12,4 +12,4 @@ STOPS = 16
 STOP_CHARACTERS = 200
 ASSETS = 4  # Of each kind: bags, heads and controls.
 REQUESTS = 64  # Under way or waiting.
-RUNNING_ROWS = 16
+CHARACTERS_A_TOKEN = 16  # A text that must fit whole is refused unread if it has more for each place.

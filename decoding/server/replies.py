@@ -7,13 +7,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from decoding.server.channel import Echo, Usage
 from decoding.server.errors import Refusal
 from decoding.server.fields import Asked
-from decoding.server.ticket import Echo, Usage
 
 if TYPE_CHECKING:
     from decoding.engine.draft import Opening, Token
-    from decoding.engine.row import Event
+    from decoding.engine.events import Event
     from gpt_keras.tokenizers import Tokenizer
 
 Json = dict[str, Any]
@@ -35,7 +35,7 @@ class _Part(NamedTuple):
     text: str
     tokens: list[_Listed]
     finish_reason: str | None = None
-    rejected: Sequence[str] = ()  # The sentences that a search drew here and did not keep.
+    rejected: Sequence[str] | None = None  # At the end of a searched sentence: those that lost.
     scores: Mapping[str, float] | None = None
 
 
@@ -78,6 +78,7 @@ class Reply:
         }
         choices = range(asked.settings.num_samples)
         self._spellers = [self._speller_after(opening) for opening in openings for _ in choices]
+        self._left_out = [opening.left_out * asked.writes for opening in openings for _ in choices]
         self._parts: list[list[_Part]] = [[] for _ in self._spellers]
         self._begun: set[int] = set()  # The choices that have had a chunk.
 
@@ -121,13 +122,11 @@ class Reply:
     def _part(self, update: "Echo | Event") -> _Part:
         if isinstance(update, Echo):
             return _Part(update.text, self._prompt_tokens(update))
-        rejected = getattr(update, "rejected", ())
         if update.token is not None:
             listed = self._spellers[update.row].next(update.token, update)
-            return _Part(update.text, [listed], rejected=rejected)
-        is_cut_short = update.finish_reason == "length" or getattr(update, "cut_short", False)
-        scores = getattr(update, "scores", None)
-        return _Part(update.text, [], "length" if is_cut_short else "stop", rejected, scores)
+            return _Part(update.text, [listed], rejected=update.rejected)
+        is_cut_short = update.finish_reason == "length" or update.cut_short
+        return _Part(update.text, [], "length" if is_cut_short else "stop", scores=update.scores)
 
     def _prompt_tokens(self, echo: Echo) -> list[_Listed]:
         if echo.first_id is None:
@@ -143,8 +142,10 @@ class Reply:
         choice: Json = {"index": index, "finish_reason": part.finish_reason, "logprobs": None}
         if self._asked.logprobs is not None and (part.tokens or not self._asked.stream):
             choice["logprobs"] = (_chat_logprobs if self._is_chat else _completion_logprobs)(part.tokens)
-        if part.rejected:
+        if part.rejected is not None:
             choice["rejected"] = list(part.rejected)
+        if is_first and self._left_out[index]:
+            choice["left_out"] = self._left_out[index]
         if part.scores:
             choice["scores"] = dict(part.scores)
         if not self._is_chat:
@@ -201,5 +202,5 @@ def _usage(usage: Usage) -> Json:
         "prompt_tokens": usage.prompt,
         "completion_tokens": usage.completion,
         "total_tokens": usage.prompt + usage.completion,
-        "prompt_tokens_details": {"cached_tokens": usage.remembered},
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
     }

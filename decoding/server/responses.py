@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, StrictStr
 
+from decoding.server.channel import Echo, Usage
 from decoding.server.errors import Refusal
 from decoding.server.replies import Json, Reply, server_event
-from decoding.server.ticket import Echo, Usage
 from decoding.validation import Expected, JsonObject, String, Whole, one_line_errors
 
 if TYPE_CHECKING:
-    from decoding.engine.row import Event
+    from decoding.engine.events import Event
 
 # The server stores nothing, and a response is one message.
 _UNSUPPORTED = ("previous_response_id", "conversation", "background", "prompt", "messages", "top_logprobs")
@@ -100,7 +100,7 @@ class ResponsesReply(Reply):
             "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
             "usage": {
                 "input_tokens": usage.prompt,
-                "input_tokens_details": {"cached_tokens": usage.remembered, "cache_write_tokens": 0},
+                "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
                 "output_tokens": usage.completion,
                 "output_tokens_details": {"reasoning_tokens": 0},
                 "total_tokens": usage.prompt + usage.completion,
@@ -139,7 +139,7 @@ class ResponsesReply(Reply):
             "parallel_tool_calls": False,
             "tool_choice": "none",
             "tools": [],
-        }
+        } | ({"left_out": self._left_out[0]} if self._left_out[0] else {})
 
 
 def _output_text(text: str) -> Json:

@@ -1,41 +1,38 @@
-"""The one thread that runs the model. Rows join between two steps, and leave when they finish."""
+"""The queue in front of the engine's batch. Each turn reads one piece, or writes a token for some rows."""
 
+import gc
+import itertools
 import queue
-from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from decoding.engine import capacity
-from decoding.engine.sharing.member import Member
-from decoding.engine.sharing.pool import Pool
-from decoding.server import limits
+from decoding.engine.batch import Batch
+from decoding.engine.row import Row
+from decoding.server.channel import Channel
 from decoding.server.errors import Refusal, stopping
-from decoding.server.ticket import Ticket
-from decoding.server.work import Work
+from decoding.server.work import TURN_MEMORIES, Work
 
+PIECE = 64  # Tokens that a turn reads or scores while other requests are writing,
+LONE_PIECE = 128  # and while none is. One that arrives meanwhile has to wait for its end.
+TOKENS_A_WRITING_TURN = 16  # For each so many tokens of a piece, the others then get a turn to write.
 _IDLE_SECONDS = 0.2  # Between looks at whether to stop.
 
 
-class _Running(NamedTuple):
-    ticket: Ticket
-    work: Work
-    number: int
-    member: Member
-
-
 class Scheduler:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self._arrivals: queue.SimpleQueue[tuple[Ticket, Work]] = queue.SimpleQueue()
-        self._waiting: deque[tuple[Ticket, Work]] = deque()  # Requests that have rows left to start.
-        self.running: list[_Running] = []
-        self._most_bytes = capacity.comfortable_bytes()
+    """One thread takes its turns. The choices that are under way may take `room` bytes together."""
+
+    def __init__(self, batch: Batch, room: int) -> None:
+        self.batch, self.room = batch, room
+        self.requests: dict[Work, Channel] = {}  # The one that has waited longest for a token comes first.
+        self._arrivals: queue.SimpleQueue[tuple[Work, Channel]] = queue.SimpleQueue()
+        self._writing_turns = 0  # That are to come before the next piece.
         self._is_stopping = False
 
-    def submit(self, ticket: Ticket, work: Work) -> None:
+    def submit(self, work: Work, channel: Channel) -> None:
         """From any thread."""
-        self._arrivals.put((ticket, work))
+        self._arrivals.put((work, channel))
         if self._is_stopping:
-            ticket.close(stopping())
+            channel.close(stopping())
 
     def stop(self) -> None:
         """From any thread, or a signal's handler. `run` returns after the turn that it is in."""
@@ -44,48 +41,109 @@ class Scheduler:
     def run(self) -> None:
         try:
             while not self._is_stopping:
-                self._take_arrivals()
-                self._start_a_row()
-                self._take_turn()
+                self.take_turn(idle_seconds=_IDLE_SECONDS)
         finally:
             self._is_stopping = True
-            self._take_arrivals()
-            for ticket in [ticket for ticket, _ in self._waiting] + [row.ticket for row in self.running]:
-                ticket.close(stopping())
+            self._take_arrivals(0)
+            for channel in self.requests.values():
+                channel.close(stopping())
 
-    def _take_arrivals(self) -> None:
-        """Also drops the rows of requests that have failed, or whose clients have gone."""
-        self.running = [row for row in self.running if not row.ticket.is_closed]
-        self._waiting = deque((ticket, work) for ticket, work in self._waiting if not ticket.is_closed)
+    def take_turn(self, idle_seconds: float = 0) -> None:
+        self._take_arrivals(idle_seconds)
+        with self._blamed_on(list(self.requests)):
+            self._start_choices()
+            if readers := self._next_readers():
+                self._read(readers)
+            else:
+                self._write()
+            for work, channel in self.requests.items():
+                with self._blamed_on([work]):
+                    work.advance(channel)
+        self._drop_closed()
+
+    def _take_arrivals(self, idle_seconds: float) -> None:
         try:
             while True:
-                is_idle = not (self.running or self._waiting or self._is_stopping)
-                self._waiting.append(self._arrivals.get(block=is_idle, timeout=_IDLE_SECONDS))
+                work, channel = self._arrivals.get(block=not self.requests, timeout=idle_seconds)
+                self.requests[work] = channel
         except queue.Empty:
             pass
 
-    def _start_a_row(self) -> None:
-        """Requests take turns, so that one with many rows does not keep the others waiting."""
-        if not self._waiting or not self._has_room_for(self._waiting[0][1]):
+    def _start_choices(self) -> None:
+        """Each request's first, in their order. Further ones leave half of the room to requests to come."""
+        taken = sum(work.taken_bytes for work in self.requests)
+        for work in sorted(self.requests, key=lambda work: work.taken_bytes > 0):
+            while work.can_start_a_choice and not self.requests[work].is_closed:
+                is_first = not work.taken_bytes
+                if taken and taken + work.choice_bytes > (self.room if is_first else self.room // 2):
+                    if is_first:
+                        return
+                    break
+                taken += work.choice_bytes
+                with self._blamed_on([work]):
+                    work.start_a_choice(self.batch, self.requests[work])
+
+    def _next_readers(self) -> list[Work]:
+        """Those that share this turn's piece, if it reads one. A request's first piece does not wait."""
+        readers = [work for work in self._open() if work.unread_tokens]
+        if self._writing_turns:
+            readers = [work for work in readers if not (work.has_read and self._others_write([work]))]
+        readers.sort(key=lambda work: (work.has_read, work.unread_tokens))
+        sizes = itertools.accumulate(work.unread_tokens for work in readers)
+        return [work for work, size in zip(readers, sizes, strict=True) if size <= PIECE] or readers[:1]
+
+    def _read(self, readers: Sequence[Work]) -> None:
+        with self._blamed_on(readers):
+            tasks = [task for work in readers for task in work.tasks]
+            size = self.batch.read(tasks, PIECE if self._others_write(readers) else LONE_PIECE)
+            self._writing_turns = max(self._writing_turns, min(size, PIECE) // TOKENS_A_WRITING_TURN)
+        for work in readers:
+            work.has_read = True
+
+    def _write(self) -> None:
+        """A row of each request, then a second one of each, and so on until the turn is full."""
+        owners: dict[Row, Work] = {}
+        memories = 0
+        ready = [[(row, work) for row in work.ready_rows] for work in self._open()]
+        for row, work in filter(None, itertools.chain(*itertools.zip_longest(*ready))):
+            if not owners or memories + work.job.readings <= TURN_MEMORIES:
+                owners[row], memories = work, memories + work.job.readings
+        if not owners:
             return
-        ticket, work = self._waiting.popleft()
+        self._writing_turns = max(0, self._writing_turns - 1)
+        writers = list(dict.fromkeys(owners.values()))
+        self.requests = {
+            work: self.requests[work] for work in sorted(self.requests, key=writers.__contains__)
+        }
+        with self._blamed_on(writers):
+            self.batch.write(list(owners))
+        for row, work in owners.items():
+            if error := self.batch.errors.pop(row, None):
+                self._fail([work], error)
+
+    def _others_write(self, readers: Sequence[Work]) -> bool:
+        return any(work.ready_rows for work in self._open() if work not in readers)
+
+    def _open(self) -> list[Work]:
+        return [work for work, channel in self.requests.items() if not channel.is_closed]
+
+    def _drop_closed(self) -> None:
+        """Those that are answered, have failed, or whose clients have gone."""
+        closed = [work for work, channel in self.requests.items() if channel.is_closed]
+        self.requests = {work: channel for work, channel in self.requests.items() if work not in closed}
+        if unfinished := [work for work in closed if work.taken_bytes]:
+            for work in unfinished:
+                work.abandon()
+            gc.collect()  # A search that has not finished refers to itself, and so keeps its pages.
+
+    @contextmanager
+    def _blamed_on(self, works: Sequence[Work]) -> Iterator[None]:
         try:
-            if started := work.start_row(self._pool, ticket):
-                self.running.append(_Running(ticket, work, *started))
+            yield
         except Exception as error:
-            ticket.close(Refusal.of(error))
-        if work.started < work.rows:
-            self._waiting.append((ticket, work))
+            self._fail(works, error)
 
-    def _has_room_for(self, work: Work) -> bool:
-        needed = work.row_bytes + sum(row.work.row_bytes for row in self.running)
-        return not self.running or (len(self.running) < limits.RUNNING_ROWS and needed <= self._most_bytes)
-
-    def _take_turn(self) -> None:
-        self._pool.take_turn([row.member for row in self.running])
-        for ticket, work, number, member in self.running:
-            if member.error:
-                ticket.close(Refusal.of(member.error))
-            else:
-                work.report(number, member, ticket)
-        self.running = [row for row in self.running if row.member.row.steps_left]
+    def _fail(self, works: Sequence[Work], error: Exception) -> None:
+        refusal = Refusal.of(error)
+        for work in works:
+            self.requests[work].close(refusal)

@@ -4,20 +4,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from decoding import settings
-from decoding.engine.openings import most_note_tokens
-from decoding.engine.sharing.member import MAX_SLOTS
-from decoding.engine.sharing.pool import Pool
+from decoding.engine import capacity
+from decoding.engine.batch import Batch
+from decoding.engine.job import Job, passes_of
+from decoding.engine.openings import chat_settings, most_note_tokens
+from decoding.guarantees.checks import MAX_BANNED, MAX_PHRASE_CHARACTERS, MAX_REQUIRED
 from decoding.server import fields, limits
 from decoding.server.assets import NOUNS, Assets
+from decoding.server.channel import Channel, Update
 from decoding.server.errors import Refusal
+from decoding.server.larger_models import larger_model
 from decoding.server.presets import Presets, named_in_errors
 from decoding.server.scheduler import Scheduler
-from decoding.server.warm_up import warm_up
 from decoding.server.work import Work
 from decoding.steering import descriptions, tones
-from decoding.steering.goal import bind
 from gpt_keras import Transformer, identity
+from gpt_keras.backends.pages import PAGE_SIZE, PagePool, token_bytes
+from gpt_keras.backends.passes import ROW_COUNTS
+
+_CACHE_BYTES = 2**30
+_MOST_POOL_TOKENS = 2**17
 
 
 class Service:
@@ -44,9 +50,8 @@ class Service:
                 self.prepare(self.read({"model": preset}, is_chat=False))
 
         say("warming up")
-        pool = Pool(model, bind(model, (), settings.Settings(quantize=quantize)).plan.backend)
-        warm_up(model, pool, self._assets, quantize)
-        self.scheduler = Scheduler(pool)
+        self.scheduler = _scheduler(model, quantize)
+        self._warm_up()
 
     @property
     def model_names(self) -> list[str]:
@@ -63,8 +68,16 @@ class Service:
         self.check_model_name(name)
         return fields.read_request(fields.over_preset(self._presets.get(name, {}), body), is_chat)
 
+    def job(self, asked: fields.Asked) -> Job:
+        settings = chat_settings(self.model.tokenizer, asked.settings)
+        if self._quantize:
+            settings = settings.replace(quantize=self._quantize)
+        return Job(
+            self.model, [self._assets.goal(wish) for wish in asked.wishes], settings, asked.logprobs or 0
+        )
+
     def prepare(self, asked: fields.Asked) -> Work:
-        return Work(self.model, asked, [self._assets.goal(wish) for wish in asked.wishes], self._quantize)
+        return Work(self.job(asked), asked)
 
     def offer(self) -> dict[str, Any]:
         """What a client can steer with, and the limits."""
@@ -79,18 +92,49 @@ class Service:
             "files": {f"{NOUNS[kind]}s": files for kind, files in self._assets.files.items()},
             "tones": tones.common(),
             "presets": list(self._presets),
+            "larger_model": larger_model(self.model.count_params()),
             "limits": {
-                "context": min(self.model.config.context, MAX_SLOTS),
+                "context": self.model.config.context,
                 "max_tokens": limits.MAX_TOKENS,
                 "n": limits.CHOICES,
                 "descriptions": descriptions.MAX_DESCRIPTIONS,
                 "description_characters": descriptions.MAX_CHARACTERS,
                 "assets": limits.ASSETS,
-                "require": settings.MAX_REQUIRED,
-                "ban": settings.MAX_BANNED,
-                "phrase_characters": settings.MAX_PHRASE_CHARACTERS,
+                "require": MAX_REQUIRED,
+                "ban": MAX_BANNED,
+                "phrase_characters": MAX_PHRASE_CHARACTERS,
                 "note_tokens": most_note_tokens(self.model),
                 "logprobs": limits.LOGPROBS,
                 "body_bytes": limits.BODY_BYTES,
             },
         }
+
+    def _warm_up(self) -> None:
+        """A token for each kind of goal and each number of rows, so that few requests wait for a compiler."""
+        bags, heads, controls = (self._assets.goals[kind] for kind in ("bag_of_words", "discrim", "control"))
+        kinds = [
+            {"about": "it"},
+            *({"bag_of_words": {"name": name}} for name in list(bags)[:1]),
+            *({"discrim": {"name": name}, "class_label": 0} for name in list(heads)[:1]),
+            *({"control": {"name": name}} for name in list(controls)[:1]),
+            *({"n": count} for count in ROW_COUNTS if count <= limits.CHOICES),
+        ]
+        updates: list[Update] = []
+        for kind in kinds:
+            # The prompt's last space has the tokenizer's spellings listed, which many requests need.
+            asked = fields.read_request({"prompt": "It was ", "max_tokens": 1} | kind, is_chat=False)
+            self.scheduler.submit(self.prepare(asked), channel := Channel(updates.extend))
+            while not channel.is_closed:
+                self.scheduler.take_turn()
+            if isinstance(updates[-1], Refusal):
+                raise ValueError(str(updates[-1]))
+
+
+def _scheduler(model: Transformer, quantize: str | None) -> Scheduler:
+    """Its pool has its full size from the start, since each size has programs of its own."""
+    size, affordable = token_bytes(model.config), capacity.comfortable_bytes()
+    # A pool rounds up, to as much as four times what it is asked for.
+    pool = PagePool(model.config, min(_MOST_POOL_TOKENS, affordable // size // 4))
+    room = min(affordable, pool.size * PAGE_SIZE * size)
+    cache_bytes = min(_CACHE_BYTES, room // 3)
+    return Scheduler(Batch(pool, passes_of(model, quantize), cache_bytes // size), room - cache_bytes)

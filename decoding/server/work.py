@@ -1,130 +1,165 @@
-"""A request as rows for the engine, and what becomes of their tokens."""
+"""A request as the engine's searches, one for each choice, and what its client hears of them."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from decoding.engine import capacity, ranking
-from decoding.engine.draft import Draft, Opening, Token
+from decoding.engine import capacity
+from decoding.engine.batch import Batch, Task
+from decoding.engine.events import Event
+from decoding.engine.job import Job
 from decoding.engine.openings import open_all
-from decoding.engine.row import Event, Row
-from decoding.engine.sharing.member import MAX_SLOTS, Member, slots_of
-from decoding.engine.sharing.pool import Pool
+from decoding.engine.reading import Reading
+from decoding.engine.row import Row
+from decoding.search.choose import search_for
+from decoding.search.search import Search
 from decoding.server import limits
+from decoding.server.channel import Channel, Echo, Usage
 from decoding.server.fields import Asked
-from decoding.server.ticket import Echo, Ticket, Usage
-from decoding.steering.goal import Goal, bind
-from gpt_keras import Transformer
+
+TURN_MEMORIES = 32  # That a turn writes to. A row has one, and more if it is steered.
+
+_Waits = Iterator[Sequence[Task]]  # Each step posts what has become certain, and gives the tasks that wait.
 
 
 class Work:
-    """Making it checks the request against the model, and writes nothing.
+    """Making it checks the request against the model, and writes nothing. The rest is for the scheduler.
 
-    Its rows are numbered as the library numbers them: by prompt, then by choice, then by candidate.
+    Its choices are numbered by prompt, and then as the library numbers a prompt's samples.
     """
 
-    def __init__(self, model: Transformer, asked: Asked, goals: Sequence[Goal], quantize: str | None) -> None:
-        self._model, self._asked, self._settings = model, asked, asked.settings
-        self._openings = open_all(model, asked.prompts, asked.messages, asked.settings)
-        self.prompts = [opening.prompt for opening in self._openings]
-        self._job = bind(model, goals, dataclasses.replace(asked.settings, quantize=quantize))
-        self._rows_a_prompt = asked.settings.num_samples * asked.settings.best_of
-        self.rows = len(self._openings) * self._rows_a_prompt
-        self.row_bytes = self._check_room(max(self._openings, key=lambda opening: len(opening.ids)))
-        self._scored_ids = self._ids_to_score()
+    def __init__(self, job: Job, asked: Asked) -> None:
+        self.job, self._asked = job, asked
+        self._scored_ids = [self._ids_to_score(prompt) for prompt in asked.prompts]
+        self._check_listed()
+        self.openings = open_all(job, asked.prompts, asked.messages)
+        # Compiling the guarantees would hold up a turn. Later rows share these for as long as they are kept.
+        self._rules = Row(job, self.openings[0]).rules
 
-        self.started = 0  # Rows.
-        self._unfinished = self.rows
-        self._scores: list[Token] = []  # Those of the prompt whose rows are being started.
-        self._candidates: dict[int, list[Row]] = {}  # The finished ones, by choice.
-        self._remembered = self._written = 0
+        longest, rows = max(len(opening.ids) for opening in self.openings), TURN_MEMORIES // job.readings
+        self._width = capacity.affordable_rows(job, longest, min(job.rows_a_sample, rows), job.search)
+        self._most_under_way = max(1, rows // self._width)
+        self.choice_bytes = self._width * capacity.row_bytes(job, longest)
 
-    def start_row(self, pool: Pool, ticket: Ticket) -> tuple[int, Member] | None:
-        """The next row and its number, or None if the prompt is only to be scored."""
-        number, self.started = self.started, self.started + 1
-        prompt, within_prompt = divmod(number, self._rows_a_prompt)
-        choice, candidate = divmod(number, self._settings.best_of)
-        if self._asked.echo and not candidate:
-            ticket.post(self._echo(pool, choice, prompt, is_first=not within_prompt))
-        if self._asked.writes:
-            return number, pool.admit(self._row(self._openings[prompt], within_prompt))
-        if not candidate:
-            ticket.post(Event(choice, None, "", finish_reason="length"))
-        self._count_finished(ticket)
-        return None
+        self.has_read = False  # Whether it has had a turn to read.
+        self._choices, self._started = len(self.openings) * job.settings.num_samples, 0
+        self._under_way: dict[_Waits, Sequence[Task]] = {}
+        self._scorings: dict[int, Reading] = {}  # By prompt, until all of its choices have echoed it.
+        self._cached = self._written = 0
 
-    def report(self, number: int, member: Member, ticket: Ticket) -> None:
-        """Tell what the row has come to since its last step. Candidates wait until the best is known."""
-        row, best_of = member.row, self._settings.best_of
-        choice = number // best_of
-        if best_of == 1:
-            ticket.post(*self._events(choice, row))
-        if row.steps_left:
+    @property
+    def can_start_a_choice(self) -> bool:
+        return self._started < self._choices and len(self._under_way) < self._most_under_way
+
+    @property
+    def taken_bytes(self) -> int:
+        return len(self._under_way) * self.choice_bytes
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list(dict.fromkeys(task for tasks in self._under_way.values() for task in tasks))
+
+    @property
+    def ready_rows(self) -> list[Row]:
+        return [task for task in self.tasks if isinstance(task, Row) and task.is_read]
+
+    @property
+    def unread_tokens(self) -> int:
+        """With those that are still to be scored."""
+        readings = [
+            own for task in self.tasks for own in (task.readings if isinstance(task, Row) else [task])
+        ]
+        return sum(reading.unread + reading.scored - len(reading.tokens) for reading in readings)
+
+    def start_a_choice(self, batch: Batch, channel: Channel) -> None:
+        choice, self._started = self._choice(batch, channel, self._started), self._started + 1
+        self._step(choice)
+
+    def advance(self, channel: Channel) -> None:
+        """After a turn: tell the client what has come of it."""
+        if channel.is_closed:
             return
-        self._written += len(row.draft.text_tokens)
-        if number % self._rows_a_prompt == 0:
-            self._remembered += max(0, (member.remembered or 0) - self._starts(number // self._rows_a_prompt))
-        if best_of > 1:
-            self._candidates.setdefault(choice, []).append(row)
-            if len(self._candidates[choice]) == best_of:
-                ticket.post(*self._events(choice, self._best(self._candidates.pop(choice))))
-        self._count_finished(ticket)
+        for choice in list(self._under_way):
+            self._step(choice)
+        if self._started == self._choices and not self._under_way:
+            read = sum(map(self._prompt_tokens, range(len(self.openings))))
+            channel.close(Usage(read, self._cached, self._written))
 
-    def _row(self, opening: Opening, number: int) -> Row:
-        draft = Draft(self._model.tokenizer, self._job.settings, opening, number)
-        return Row(self._job, draft, alternatives=self._asked.logprobs or 0)
+    def abandon(self) -> None:
+        self._under_way, self._scorings = {}, {}
 
-    def _best(self, rows: list[Row]) -> Row:
-        by_draft = {row.draft: row for row in sorted(rows, key=lambda row: row.draft.number)}
-        best, _ = ranking.choose(list(by_draft), self._job.ranked)
-        return by_draft[best]
+    def _step(self, choice: _Waits) -> None:
+        self._under_way[choice] = next(choice, ())
+        if not self._under_way[choice]:
+            del self._under_way[choice]
 
-    def _events(self, choice: int, row: Row) -> list[Event]:
-        events = list(row.events(choice))
-        # Clients that score a prompt count on one token after it, even if that is the end of the text.
-        if self._asked.echo and not row.steps_left and row.draft.finish_reason == "end":
-            end = row.draft.tokens[-1]
-            events.insert(-1, Event(choice, end.id, "", end.log_prob, end.push, "", end.alternatives))
+    def _choice(self, batch: Batch, channel: Channel, number: int) -> _Waits:
+        prompt, index = divmod(number, self.job.settings.num_samples)
+        if self._asked.echo:
+            yield from self._echo(channel, number)
+        if not self._asked.writes:
+            channel.post(Event(number, None, "", finish_reason="length"))
+            return
+        search = search_for(self.job)(batch, self.job, self.openings[prompt], index, number, self._width)
+        while tasks := search.tasks():
+            channel.post(*search.events())
+            yield tasks
+        channel.post(*self._last_events(search, number))
+        self._written += len(search.drafts[0].text_tokens)
+        if not index:
+            self._cached += max(0, search.cached_tokens - self._start_tokens(prompt))
+
+    def _echo(self, channel: Channel, number: int) -> _Waits:
+        prompt, index = divmod(number, self.job.settings.num_samples)
+        text, ids = self.openings[prompt].prompt, self._scored_ids[prompt]
+        if not ids:
+            channel.post(Echo(number, text))
+            return
+        if not index:
+            self._scorings[prompt] = Reading(ids, scored=len(ids) - 1, alternatives=self.job.alternatives)
+            self._scorings[prompt].vocab_size = self.job.model.tokenizer.vocab_size
+        scoring = self._scorings[prompt]
+        if index == self.job.settings.num_samples - 1:
+            del self._scorings[prompt]
+        while scoring.is_waiting:
+            yield [scoring]
+        channel.post(Echo(number, text, ids[0], scoring.tokens))
+
+    def _last_events(self, search: Search, number: int) -> list[Event]:
+        events, draft = list(search.events()), search.drafts[0]
+        # lm-evaluation-harness counts on one token after a scored prompt, even if that ends the text.
+        if self._asked.echo and draft.finish_reason == "end":
+            end = draft.tokens[-1]
+            events.insert(-1, Event(number, end.id, "", end.log_prob, end.push, "", end.alternatives))
         return events
 
-    def _echo(self, pool: Pool, choice: int, prompt: int, is_first: bool) -> Echo:
-        text, ids = self._openings[prompt].prompt, self._scored_ids[prompt]
-        if not ids:
-            return Echo(choice, text)
-        if is_first:
-            self._scores = pool.score(ids, self._asked.logprobs or 0)
-        return Echo(choice, text, ids[0], self._scores)
+    def _prompt_tokens(self, prompt: int) -> int:
+        """Those that were read, to be scored or to be continued."""
+        continued = len(self.openings[prompt].ids) - self._start_tokens(prompt)
+        return max(continued, len(self._scored_ids[prompt]))
 
-    def _count_finished(self, ticket: Ticket) -> None:
-        self._unfinished -= 1
-        if not self._unfinished:
-            read = sum(len(opening.ids) - self._starts(n) for n, opening in enumerate(self._openings))
-            ticket.close(Usage(read, self._remembered, self._written))
-
-    def _starts(self, prompt: int) -> int:
+    def _start_tokens(self, prompt: int) -> int:
         """1 if the model reads a start token before this prompt, which is no part of it."""
         return int(self._asked.messages is None and isinstance(self._asked.prompts[prompt], str))
 
-    def _check_room(self, longest: Opening) -> int:
-        """The bytes that a row may take."""
-        slots = slots_of(self._model, self._row(longest, 0))
-        if slots > MAX_SLOTS:
-            raise ValueError(
-                f"the prompt and max_tokens come to {slots:,} tokens; the limit is {MAX_SLOTS:,}"
-            )
-        capacity.affordable_rows(self._model, self._job.plan, slots, wanted=1)
-        return capacity.row_bytes(self._model, self._job.plan, slots)
+    def _ids_to_score(self, prompt: str | list[int]) -> list[int]:
+        """Its own tokens, if they are to be listed: no start token, and no note."""
+        if not self._asked.echo or self._asked.logprobs is None:
+            return []
+        model, limit = self.job.model, "with echo and logprobs the limit is"
+        if isinstance(prompt, str):
+            if len(prompt) > (most := limits.CHARACTERS_A_TOKEN * model.config.context):
+                raise ValueError(f"a prompt has {len(prompt):,} characters; {limit} {most:,}")
+            prompt = model.tokenizer.encode(prompt)
+        if len(prompt) > model.config.context:
+            raise ValueError(f"a prompt has {len(prompt):,} tokens; {limit} {model.config.context:,}")
+        return prompt
 
-    def _ids_to_score(self) -> list[list[int]]:
-        """For each prompt, its own tokens if they are to be listed: no start token, and no note."""
-        asked, encode = self._asked, self._model.tokenizer.encode
-        prompts = asked.prompts if asked.echo and asked.logprobs is not None else [""] * len(asked.prompts)
-        scored = [encode(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
-        if (longest := max(map(len, scored))) > (most := min(self._model.config.context, MAX_SLOTS)):
-            raise ValueError(f"a prompt has {longest:,} tokens; with echo and logprobs the limit is {most:,}")
-        if asked.logprobs is not None:
-            tokens = self._settings.num_samples * sum(len(ids) + self._settings.length for ids in scored)
-            if (listed := tokens * (1 + asked.logprobs)) > limits.LISTED_TOKENS:
-                raise ValueError(
-                    f"logprobs would list {listed:,} tokens; the limit is {limits.LISTED_TOKENS:,}"
-                )
-        return scored
+    def _check_listed(self) -> None:
+        if self._asked.logprobs is None:
+            return
+        settings = self.job.settings
+        length = limits.MAX_TOKENS if settings.runs_until_it_ends else settings.length
+        if settings.chat or settings.runs_until_it_ends:
+            length = min(length, self.job.window)
+        tokens = settings.num_samples * sum(len(ids) + length for ids in self._scored_ids)
+        if (listed := tokens * (1 + self._asked.logprobs)) > limits.LISTED_TOKENS:
+            raise ValueError(f"logprobs would list {listed:,} tokens; the limit is {limits.LISTED_TOKENS:,}")

@@ -12,7 +12,7 @@ import pytest
 
 from decoding import About, Classifier, Control, Tone, Topic, generate_samples, generate_text
 from decoding.engine.draft import Opening
-from decoding.engine.row import Event
+from decoding.engine.events import Event
 from decoding.server.fields import read_request
 from decoding.server.replies import Reply
 
@@ -56,20 +56,20 @@ def test_requests_with_any_steering_run_together_and_each_gives_the_librarys_tex
         ("It was ", everything, its_goals, {"length": 34, "ban": ["the", "a"], "top_k": 9}),
         ("It was", {"about": "the moon:2"}, [About("the moon", 2)], {"length": 12, "temperature": 0}),
     ]
-    pool, plans_in_a_turn = service.scheduler._pool, []
+    batch, jobs_in_a_turn = service.scheduler.batch, []
 
-    def take_turn(members, take_turn=pool.take_turn):
-        plans_in_a_turn.append(len({member.plan for member in members}))
-        take_turn(members)
+    def write(rows, write=batch.write):
+        jobs_in_a_turn.append(len({row.job for row in rows}))
+        write(rows)
 
     def ask(request):
         prompt, fields, _, options = request
         return complete(prompt, seed=1, logprobs=0, **fields, **options).choices[0]
 
-    monkeypatch.setattr(pool, "take_turn", take_turn)
+    monkeypatch.setattr(batch, "write", write)
     with ThreadPoolExecutor(len(requests)) as threads:
         choices = list(threads.map(ask, requests))
-    assert max(plans_in_a_turn) == 3
+    assert max(jobs_in_a_turn) >= 3
     for choice, (prompt, _, goals, options) in zip(choices, requests, strict=True):
         (alone,) = generate_samples(served_model, prompt, steer=goals, seed=1, **options)
         assert choice.text == alone.text
@@ -159,11 +159,12 @@ def test_a_choice_carries_what_a_search_rejected_its_scores_and_a_length_that_cu
     asked = read_request({"stream": True}, is_chat=False)
     reply = Reply(served_model.tokenizer, asked, "tiny", [Opening("", [0])])
 
-    def choice(*fields, **attributes):
-        event = type("Told", (Event,), attributes)(*fields)
+    def choice(*fields, **named):
+        event = Event(*fields, **named)
         return json.loads(reply.chunk(event).removeprefix("data: "))["choices"][0]
 
     assert choice(0, 5, "a", rejected=["No."])["rejected"] == ["No."]
+    assert choice(0, 5, "a", rejected=[])["rejected"] == [] and "rejected" not in choice(0, 5, "a")
     last = choice(0, None, "", finish_reason="sentence", scores={"good": 0.75}, cut_short=True)
     assert (last["finish_reason"], last["scores"], "rejected" in last) == ("length", {"good": 0.75}, False)
 
@@ -194,10 +195,8 @@ def test_a_story_that_goes_on_is_not_read_again(complete, served_model, service,
     first = complete(story, **steered)
     assert first.usage.prompt_tokens_details.cached_tokens == 0
 
-    passes, read = service.scheduler._pool._passes, []
-    monkeypatch.setattr(
-        passes, "read_some", lambda *args, own=passes.read_some: read.append(args) or own(*args)
-    )
+    passes, read = service.scheduler.batch.passes, []
+    monkeypatch.setattr(passes, "read", lambda *args, own=passes.read: read.append(args) or own(*args))
     again = complete(story, **steered)
     assert not read and again.usage.prompt_tokens_details.cached_tokens == len(story) - 1
     assert again.choices[0].logprobs.token_logprobs == pytest.approx(first.choices[0].logprobs.token_logprobs)
@@ -206,8 +205,11 @@ def test_a_story_that_goes_on_is_not_read_again(complete, served_model, service,
 def test_what_a_control_wrote_is_not_taken_for_the_unsteered_reading(complete, served_model):
     ids = [served_model.tokenizer.start_id, 9, 8]
     complete(ids, control="calm:9", logit_bias={"7": 100}, max_tokens=5)
-    longer = complete([*ids, 7, 7, 7, 7], max_tokens=1)
-    assert longer.usage.prompt_tokens_details.cached_tokens == 2
+    longer = complete([*ids, 7, 7, 7, 7], max_tokens=1, temperature=0, logprobs=0)
+    assert longer.usage.prompt_tokens_details.cached_tokens == 6
+    logits = served_model(np.array([[*ids, 7, 7, 7, 7]]))[0, -1].numpy()
+    best = logits.max() - np.log(np.exp(logits).sum())
+    assert longer.choices[0].logprobs.token_logprobs == pytest.approx([best], abs=1e-4)
 
 
 def test_a_preset_is_a_model_whose_fields_a_request_may_replace(client, complete):
