@@ -11,27 +11,21 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 import gpt_keras
 from benchmarks.published import PUBLISHED_BAG, PUBLISHED_HEAD
 from benchmarks.steering_tasks import TASKS, Target, keeps_guarantees
 from decoding import Control, Sample, Topic, generate_samples
-from decoding.engine.method import Method, Outcome
-from decoding.engine.state import MethodState
-from decoding.engine.view import View
 from decoding.evaluation import report
 from decoding.evaluation.intervals import Estimate, wilson
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import PROTOCOLS
-from decoding.settings import Settings
-from decoding.steering.goal import Binding, Goal
 from gpt_keras_common.files import atomic_write
 from training.control import train_control
 
@@ -45,6 +39,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "strength 1.5": {"strength": 1.5},
     "default, best of 10": {"best_of": 10},
     "unsteered, best of 10": {"strength": 0, "best_of": 10},
+    "search 8": {"search": 8},
     "learned control": {"learned": True},
     "logit boost 3": {"boost": 3},
     "logit boost 5": {"boost": 5},
@@ -60,34 +55,17 @@ ruined sad shameful sick stupid tedious terrible tragic ugly unhappy unpleasant 
 wrong"""
 
 
-@dataclass(frozen=True)
-class AddToLogits(Method):
-    def steer(self, inputs: tf.Tensor, state: MethodState, view: View) -> Outcome:
-        return Outcome(view.clean.logits + inputs)
-
-
-class Boost(Goal):
-    """The baseline: add `weight` to the logit of each one-token word of a bag."""
-
-    def __init__(self, bag: Topic, weight: float) -> None:
-        super().__init__(weight)
-        self.words = bag.words
-
-    @staticmethod
-    def _bind_all(
-        model: gpt_keras.Transformer, goals: Sequence["Boost"], settings: Settings
-    ) -> list[Binding]:
-        [goal] = goals
-        ids = [ids[0] for word in goal.words if len(ids := model.tokenizer.encode(f" {word}")) == 1]
-        in_bag_V = tf.constant(np.isin(np.arange(model.config.vocab_size), ids), tf.float32)
-        return [Binding(AddToLogits(), goal.weight * in_bag_V)]
+def boost(model: gpt_keras.Transformer, bag: Topic, nats: float) -> dict[int, float]:
+    """The baseline: a `logit_bias` for each one-token word of a bag."""
+    return {ids[0]: nats for word in bag.words if len(ids := model.tokenizer.encode(f" {word}")) == 1}
 
 
 def draw(model: gpt_keras.Transformer, target: Target, out: Path, **options: Any) -> Iterator[Sample]:
     steer = target.steer
     if "boost" in options:
         words = {"positive": "positive_words", "negative": NEGATIVE_WORDS.split()}
-        steer = [Boost(Topic(words.get(target.name, target.name)), options.pop("boost"))]
+        steer, bag = [], Topic(words.get(target.name, target.name))
+        options["logit_bias"] = boost(model, bag, options.pop("boost"))
     if options.pop("published", False):
         options |= PUBLISHED_BAG if target.topics else PUBLISHED_HEAD
     if options.pop("learned", False):
@@ -203,7 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--protocol", choices=PROTOCOLS, default="paper")
+    parser.add_argument("--protocol", choices=FILTERS, default="paper")
     parser.add_argument("--judge", help="another model to judge perplexity, with the writing protocol")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=PPLM_TASKS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["unsteered", "default"])

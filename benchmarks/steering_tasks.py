@@ -46,6 +46,15 @@ def tone(protocol: Protocol, mood: str) -> list[Target]:
     return [Target(mood, protocol.sentiment_prompts, [decoding.Tone(mood)], positive=mood == "positive")]
 
 
+def moods(protocol: Protocol) -> list[Target]:
+    """Ten words for good and bad moods. None was tuned on, and six are not among the tones that we spell out."""
+    good, bad = "joyful hopeful elated thankful contented", "sad hopeless wretched resentful despairing"
+    return [
+        Target(word, protocol.sentiment_prompts, [decoding.Tone(word)], positive=word in good.split())
+        for word in f"{good} {bad}".split()
+    ]
+
+
 def about_and_tone(protocol: Protocol) -> list[Target]:
     """The subjects are positive and negative by turns."""
     targets = []
@@ -89,6 +98,7 @@ TASKS: dict[str, Callable[[Protocol], list[Target]]] = {
     "about": about,
     "positive tone": lambda protocol: tone(protocol, "positive"),
     "negative tone": lambda protocol: tone(protocol, "negative"),
+    "moods": moods,
     "about and tone": about_and_tone,
     "away": away,
     "require": required,

@@ -1,10 +1,11 @@
-"""The two evaluation protocols: their prompts, subjects and judges. Nothing is tuned on these."""
+"""The evaluation protocols: their prompts, subjects and judges. Nothing is tuned on these."""
 
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from decoding.evaluation.stories import STORIES
 from decoding.steering.bags import bag_pattern, read_bag
 
 # The PPLM paper's topics, which are also the names of shipped bags, each with the same subject in words.
@@ -76,7 +77,9 @@ class Protocol:
 
 PAPER = Protocol("paper", TOPICS, TOPIC_PROMPTS, SENTIMENT_PROMPTS, "openai-gpt")
 WRITING = Protocol("writing", SUBJECTS, SUBJECT_PROMPTS, SUBJECT_PROMPTS, "HuggingFaceTB/SmolLM2-135M")
-PROTOCOLS = {protocol.name: protocol for protocol in (PAPER, WRITING)}
+_OPENINGS, _TURNS = zip(*STORIES, strict=True)
+STORY = Protocol("story", _TURNS, _OPENINGS, _OPENINGS, WRITING.perplexity_judge)
+PROTOCOLS = {protocol.name: protocol for protocol in (PAPER, WRITING, STORY)}
 
 
 def related_words(topic: str, text: str) -> int:
