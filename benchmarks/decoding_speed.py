@@ -85,11 +85,9 @@ class Bench:
     def medians(self, *work: tuple[str, Job]) -> list[float]:
         """Warm seconds for each engine's job. They take turns, so that a slow minute is shared."""
         for name, job in work:
-            # Two tokens warm the same program, but for keras-hub and for a memory of more than 64 slots.
-            has_preface = bool(job.steer and job.steer[0] == "About")  # It takes slots too.
-            whole = name == "keras-hub" or has_preface or len(job.ids) + job.length > 64
-            for _ in range(2 if name.startswith("ours") else 1):  # Our second call traces the prompt's pass.
-                self.worker(name).do(job if whole else job._replace(length=2))
+            # Two tokens warm a peer. keras-hub compiles for each length, and ours as its rows end.
+            whole = name == "keras-hub" or name.startswith("ours")
+            self.worker(name).do(job if whole else job._replace(length=2))
         seconds: list[list[float]] = [[] for _ in work]
         for _ in range(self.args.repeats):
             for (name, job), kept in zip(work, seconds, strict=True):
@@ -168,16 +166,15 @@ def memory(bench: Bench) -> None:
         return worker.do(bench.job(rows, TOP_K, length))["peak"]
 
     weights = 4 * load(bench.checkpoint).count_params()
-    shutil.rmtree(bench.work / "programs", ignore_errors=True)
+    shutil.rmtree(bench.work / "litert", ignore_errors=True)
     header("Peak memory beyond the imports, one sample", "MB", "Against the float32 weights")
-    for name in ["ours, compiling", "ours", "ours int8, compiling", *bench.args.peers]:
-        worker = bench.start(name.removesuffix(", compiling"))
+    for name in ["ours", "ours int8, converting", *bench.args.peers]:
+        worker = bench.start(name.removesuffix(", converting"))
         most = peak(worker, 1, LENGTH)
         row(name, f"{most / 1e6:.0f}", f"{most / weights:.2f}")
         worker.close()
     worker = bench.start("ours")
-    # Short samples have the same memory of 64 slots. The second call traces the prompt's pass.
-    _, batch, many = (peak(worker, rows, 2) for rows in (16, 16, 1000))
+    batch, many = (peak(worker, rows, 2) for rows in (16, 1000))
     worker.close()
     print(f"\n1,000 samples peak at {many / batch:.2f} times one batch of 16.")
 

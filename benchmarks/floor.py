@@ -1,13 +1,22 @@
 """The floor of decoding in float32: one pass over the weights a token, and nothing else."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import tensorflow as tf
 
-from decoding.engine.programs import compiled
 from gpt_keras import Transformer, lora, ops
+from gpt_keras.backends import xla
 
 
 def weight_passes(model: Transformer, rows: int, passes: int) -> int:
-    return int(compiled(_passes, model)(tf.ones([rows, 1]), tf.constant(passes))[0])
+    return int(_program(model)(tf.ones([rows, 1]), tf.constant(passes))[0])
+
+
+@functools.cache
+def _program(model: Transformer) -> Callable[..., Any]:
+    return xla.compiled(functools.partial(_passes, model))
 
 
 def _passes(model: Transformer, x_B1: tf.Tensor, passes: tf.Tensor) -> tf.Tensor:

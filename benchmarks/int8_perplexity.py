@@ -4,24 +4,24 @@ import argparse
 import math
 from pathlib import Path
 
-import tensorflow as tf
+import numpy as np
 
 import gpt_keras
+from decoding.engine.penalties import log_softmax
 from gpt_keras.backends import int8
-from gpt_keras.backends.active import using
-from gpt_keras.backends.xla import EXACT, Backend
+from gpt_keras.backends.pages import PagedMemory, PagePool
+from gpt_keras.backends.passes import Passes
 from gpt_keras_common.text import read_text
 
 _TOKENS = 512
 
 
-def perplexity(model: gpt_keras.Transformer, passages: list[tf.Tensor], backend: Backend) -> float:
-    losses = []
-    with using(backend):
-        for ids in passages:
-            hidden, _ = backend.forward(model, ids[:, :-1], [])
-            losses.append(tf.nn.sparse_softmax_cross_entropy_with_logits(ids[:, 1:], model.logits(hidden)))
-    return math.exp(tf.reduce_mean(tf.concat(losses, axis=1)))
+def perplexity(model: gpt_keras.Transformer, passages: list[list[int]], passes: Passes) -> float:
+    pool, log_probs = PagePool(model.config), []
+    for ids in passages:
+        hidden_1TD, _ = passes.read(pool, [PagedMemory()], np.array([ids[:-1]], np.int32))
+        log_probs.append(log_softmax(passes.logits(hidden_1TD[0]))[np.arange(len(ids) - 1), ids[1:]])
+    return math.exp(-np.concatenate(log_probs).mean())
 
 
 def main() -> None:
@@ -34,8 +34,8 @@ def main() -> None:
     for path in args.data:
         words = read_text(path, 2**26).split()
         ids = model.tokenizer.encode(" ".join(words[len(words) // 2 :][:_TOKENS]))
-        passages.append(tf.constant([[model.tokenizer.start_id, *ids][:_TOKENS]]))
-    exact, rounded = (perplexity(model, passages, way) for way in (EXACT, int8.backend(model)))
+        passages.append([model.tokenizer.start_id, *ids][:_TOKENS])
+    exact, rounded = (perplexity(model, passages, way) for way in (Passes(model), int8.passes(model)))
     print(f"{exact:.2f} in float32, {rounded:.2f} in 8 bits ({rounded / exact - 1:+.1%})")
 
 

@@ -33,12 +33,10 @@ def saved_model(model_name: str, repeats: int = 5, about: str = "") -> None:
     import gpt_keras
     from decoding import About, generate_samples
     from decoding.exports.saved_model import write_saved_model
-    from decoding.settings import Settings
-    from decoding.steering.goal import bind
 
     model, steer = gpt_keras.load(model_name), [About(about)] if about else []
     with tempfile.TemporaryDirectory() as folder:
-        write_saved_model(model, bind(model, [], Settings()), Path(folder))
+        write_saved_model(model, [], Path(folder))
         served = tf.saved_model.load(folder).signatures["generate_text"]
 
     def library(seed: int) -> list[str]:

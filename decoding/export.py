@@ -34,8 +34,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     import gpt_keras
     from decoding.exports.saved_model import write_saved_model
-    from decoding.settings import Settings
-    from decoding.steering.goal import bind
     from gpt_keras.formats.hugging_face import write_checkpoint
     from gpt_keras.formats.peft import write_adapter
 
@@ -51,8 +49,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             elif args.format == "hf":
                 write_checkpoint(gpt_keras.load(args.model), folder)
             else:
-                model = gpt_keras.load(args.model)
-                write_saved_model(model, bind(model, steer, Settings()), folder)
+                write_saved_model(gpt_keras.load(args.model), steer, folder)
     except (OSError, SafetensorError, tf.errors.OpError) as error:
         cause = lack_of_room(error)
         if cause is None:

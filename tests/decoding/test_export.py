@@ -54,14 +54,16 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
     calls = [
         {"seed": 1},
         {"seed": 2, "length": 150, "top_k": 20, "top_p": 0.8, "temperature": 0.7, "strength": 2.0},
-        {"seed": 1, "length": 20, "strength": 0.0},
+        {"seed": 1, "length": 70, "strength": 0.0},
     ]
-    printed = subprocess.check_output([sys.executable, "-c", CLIENT, json.dumps(calls)], cwd=tmp_path)
-    served, refused = printed.decode().splitlines()
+    client = [sys.executable, "-c", CLIENT, json.dumps(calls)]
+    done = subprocess.run(client, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "gradient" not in done.stderr, done.stderr
+    served, refused = done.stdout.splitlines()
     steer = [Topic("space"), Classifier(head, 1, 0.5), Control(tmp_path / "c.keras"), About("the war")]
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
-    assert ours[0][:20] != ours[2] and len(ours[1]) > model.config.context
+    assert ours[0][:20] != ours[2][:20] and len(ours[1]) > model.config.context
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])

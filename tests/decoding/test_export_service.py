@@ -7,10 +7,17 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from decoding import About, Tone, generate_samples
 from decoding.exports.saved_model import write_saved_model
-from decoding.settings import Settings
-from decoding.steering.goal import bind
 
-PROMPTS = ["The potato", "", "A soldier saw the ", "Zoë said:\n\n", "It was a wonderful day. " * 12]
+PROMPTS = [
+    "The potato",
+    "",
+    "A soldier saw the ",
+    "Zoë said:\n\n",
+    "It was a wonderful day. " * 12,
+    "é war " * 60,
+]
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* too long for the model's context")
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +32,7 @@ def model(make_model):
 @pytest.fixture(scope="module")
 def folder(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    write_saved_model(model, bind(model, [], Settings()), folder)
+    write_saved_model(model, [], folder)
     return folder
 
 
@@ -56,6 +63,7 @@ def test_a_batch_of_strings_gets_the_librarys_texts(model, served, words, option
     result = served.signatures["generate_text"](prompts=PROMPTS, length=140, **words, **options)
     assert strings(result["texts"]) == [sample.text for sample in ours]
     assert strings(result["finish_reasons"]) == [sample.finish_reason for sample in ours]
+    assert result["left_out"].numpy().tolist() == [sample.left_out for sample in ours]
     assert result["seed"] == options["seed"]
     if words == {"about": "the army and soldiers"}:
         assert {sample.finish_reason for sample in ours} == {"end", "length"}
@@ -63,8 +71,11 @@ def test_a_batch_of_strings_gets_the_librarys_texts(model, served, words, option
 
 def test_any_number_of_prompts_keeps_its_order(model, served):
     prompts = [f"The army {number}" if number % 8 else "A star and a planet. " * 30 for number in range(19)]
-    ours = [sample.text for sample in generate_samples(model, prompts, seed=0, length=3, batch_size=8)]
-    assert strings(served.generate_text(prompts, seed=0, length=3)["texts"]) == ours
+    ours = list(generate_samples(model, prompts, seed=0, length=3, batch_size=8))
+    result = served.generate_text(prompts, seed=0, length=3)
+    assert strings(result["texts"]) == [sample.text for sample in ours]
+    assert result["left_out"].numpy().tolist() == [sample.left_out for sample in ours]
+    assert ours[0].left_out > 0 == ours[1].left_out
     assert strings(served.generate_text(tf.constant([], tf.string))["texts"]) == []
 
 
@@ -75,18 +86,30 @@ def test_a_call_without_a_seed_gets_a_new_one_that_repeats_it(served):
     assert strings(again["texts"]) == strings(first["texts"]) != strings(second["texts"])
 
 
-def test_token_ids_need_no_other_input_and_take_every_seed(model, served):
-    ids = model.tokenizer.encode("The potato")
-    first, last = (next(generate_samples(model, PROMPTS, seed=seed)).token_ids for seed in (0, 2**32 - 1))
-    assert (
-        served.signatures["serving_default"](prompt_ids=tf.constant(ids))["token_ids"].numpy().tolist()
-        == first
-    )
-    assert (
-        served.generate(tf.constant(ids), tf.constant(0), tf.constant(9))["token_ids"].numpy().tolist()
-        == first[:9]
-    )
-    assert served.generate(prompt_ids=ids, seed=2**32 - 1)["token_ids"].numpy().tolist() == last != first
+def test_token_ids_without_a_seed_get_a_new_one_that_repeats_them(model, served):
+    ids = tf.constant(model.tokenizer.encode("The potato"))
+    first, second = (served.signatures["serving_default"](prompt_ids=ids) for _ in range(2))
+    assert first["seed"] != second["seed"]
+    for result in (first, second, served.generate(ids, first["seed"])):
+        ours = next(generate_samples(model, "The potato", seed=int(result["seed"])))
+        assert result["token_ids"].numpy().tolist() == ours.token_ids
+
+
+@pytest.mark.parametrize("seed", [0, 2**31 + 1, 2**32 - 1])
+def test_token_ids_take_the_librarys_seeds(model, served, seed):
+    result = served.generate(model.tokenizer.encode("The potato"), seed, 9)
+    ours = next(generate_samples(model, "The potato", seed=seed, length=9))
+    assert result["token_ids"].numpy().tolist() == ours.token_ids
+
+
+@pytest.mark.parametrize(
+    ("size", "length", "left_out"), [(0, 1, 0), (127, 1, 0), (128, 1, 1), (200, 10, 82), (200, 40, 104)]
+)
+def test_token_ids_that_do_not_fit_are_counted(served, size, length, left_out):
+    ids = np.arange(1, size + 1, dtype=np.int32)
+    whole, end = (served.generate(given, 1, length) for given in (ids, ids[left_out:]))
+    assert (whole["left_out"], end["left_out"]) == (left_out, 0)
+    np.testing.assert_array_equal(whole["token_ids"], end["token_ids"])
 
 
 def test_a_session_runs_it_from_the_signatures_defaults_as_a_model_server_does(model, folder):

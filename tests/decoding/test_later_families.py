@@ -4,20 +4,20 @@ import numpy as np
 import tensorflow as tf
 
 from decoding import About, Classifier, Control, Topic, generate_samples
-from decoding.engine import reading
 from gpt_keras.backends import int8
-from gpt_keras.backends.active import current, using
+from gpt_keras.backends.pages import PagedMemory, PagePool
+from gpt_keras.backends.passes import Passes
 from training.control import train_control
 
 PROMPT = "The potato"
 
 
-def uncached_log_probs(model, sample):
+def uncached_log_probs(model, sample, passes=None):
     ids = [model.tokenizer.start_id, *model.tokenizer.encode(PROMPT), *sample.token_ids]
-    log_probs = tf.nn.log_softmax(
-        model.logits(current().forward(model, tf.constant([ids[:-1]]), [])[0])[0]
-    ).numpy()
-    return log_probs[np.arange(len(ids) - 1), ids[1:]][-len(sample.token_ids) :]
+    if passes:
+        hidden, _ = passes.read(PagePool(model.config), [PagedMemory()], np.int32([ids[:-1]]))
+    log_probs = tf.nn.log_softmax(passes.logits(hidden[0]) if passes else model(np.array([ids[:-1]]))[0])
+    return log_probs.numpy()[np.arange(len(ids) - 1), ids[1:]][-len(sample.token_ids) :]
 
 
 def test_beams_score_their_tokens_as_an_uncached_pass_does(tiny_llama):
@@ -27,8 +27,8 @@ def test_beams_score_their_tokens_as_an_uncached_pass_does(tiny_llama):
 
 def test_eight_bits_score_their_tokens_as_an_uncached_pass_in_eight_bits_does(tiny_llama):
     (sample,) = generate_samples(tiny_llama, PROMPT, quantize="int8", greedy=True, length=6)
-    with using(int8.backend(tiny_llama)):
-        np.testing.assert_allclose(sample.log_probs, uncached_log_probs(tiny_llama, sample), atol=0.05)
+    expected = uncached_log_probs(tiny_llama, sample, int8.passes(tiny_llama))
+    np.testing.assert_allclose(sample.log_probs, expected, atol=0.05)
 
 
 def test_all_kinds_of_steering_work_together_and_leave_the_clean_memory_alone(
@@ -43,9 +43,11 @@ def test_all_kinds_of_steering_work_together_and_leave_the_clean_memory_alone(
     assert steered.token_ids != plain.token_ids
 
 
-def test_a_long_prompt_is_read_in_pieces_as_it_would_be_whole(tiny_llama, monkeypatch):
-    monkeypatch.setattr(reading, "TOKENS_IN_A_PASS", 8)
-    ids = tf.constant(np.random.default_rng(0).integers(1, 99, (2, 21)), tf.int32)
-    in_pieces, whole = reading.read_in_pieces(tiny_llama, ids), tiny_llama.forward(ids)
-    for found, expected in zip(*map(tf.nest.flatten, (in_pieces, whole)), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+def test_a_long_prompt_is_read_in_pieces_as_it_would_be_whole(tiny_llama):
+    ids = np.random.default_rng(0).integers(1, 99, (2, 21), np.int32)
+    pool, memories = PagePool(tiny_llama.config), [PagedMemory()] * 2
+    for piece in np.split(ids, [8, 16], 1):
+        memories = list(map(pool.append, memories, *Passes(tiny_llama).read(pool, memories, piece)))
+    hidden, whole = tiny_llama.forward(ids)
+    np.testing.assert_allclose([pool.hidden(memory) for memory in memories], hidden, atol=1e-4)
+    np.testing.assert_allclose(pool.dense(memories, spare=0).tensors, whole.tensors, atol=1e-4)

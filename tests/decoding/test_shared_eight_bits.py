@@ -1,37 +1,34 @@
-"""The server's pool in 8 bits."""
+"""Rows of different calls in one batch, as the server has them, in 8 bits."""
 
 import numpy as np
 import pytest
 
 from decoding import About, Topic, generate_samples
-from decoding.engine.draft import Draft
+from decoding.engine.batch import Batch
+from decoding.engine.job import Job
 from decoding.engine.openings import open_all
 from decoding.engine.row import Row
-from decoding.engine.sharing.pool import Pool
 from decoding.settings import Settings
-from decoding.steering.goal import bind
+from gpt_keras.backends import int8
+from gpt_keras.backends.pages import PagePool
 
 
 @pytest.mark.filterwarnings("ignore:converting the model")
-def test_rows_that_share_passes_give_the_librarys_tokens(tiny_model):
+def test_rows_that_come_and_go_give_the_librarys_tokens(tiny_model):
     options = {"quantize": "int8", "seed": 1, "length": 8}
-    settings, requests = (
-        Settings(**options),
-        {"The war": [], "It was a day": [About("moon")], "A": [Topic(["war"])]},
-    )
-    jobs = [bind(tiny_model, goals, settings) for goals in requests.values()]
-    pool = Pool(tiny_model, jobs[0].plan.backend)
-    members = [
-        pool.admit(Row(job, Draft(tiny_model.tokenizer, settings, opening)))
-        for job, opening in zip(jobs, open_all(tiny_model, list(requests), None, settings), strict=True)
-    ]
-    while running := [member for member in members if member.row.steps_left]:
-        pool.take_turn(running)
-        assert [member.error for member in running] == [None] * len(running)
+    requests = {"The war": [], "It was a day": [About("moon")], "A": [Topic(["war"])]}
+    jobs = {prompt: Job(tiny_model, goals, Settings(**options)) for prompt, goals in requests.items()}
+    rows = [Row(job, *open_all(job, [prompt])) for prompt, job in jobs.items()]
+    batch = Batch(PagePool(tiny_model.config), int8.passes(tiny_model), cached_tokens=64)
+    for turn in range(12):  # One joins at every second turn.
+        running = [row for row in rows[: 1 + turn // 2] if row.is_waiting]
+        while batch.read(running, 64):
+            pass
+        batch.write(running)
+    assert not batch.errors
 
-    *without_gradients, with_a_bag = (member.row.draft.sample(0) for member in members)
-    for shared in without_gradients:
+    for shared in (row.draft.sample(0) for row in rows):
         (alone,) = generate_samples(tiny_model, shared.prompt, steer=requests[shared.prompt], **options)
         assert shared.token_ids == alone.token_ids
         np.testing.assert_allclose(shared.log_probs, alone.log_probs, atol=0.1)
-    assert np.abs(with_a_bag.pushes).max() > 0.1
+        assert any(shared.pushes) == bool(requests[shared.prompt])

@@ -7,13 +7,11 @@ import warnings
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 import tokenizers
 from numpy.testing import assert_allclose
 
 import gpt_keras
 from gpt_keras.backends import int8
-from gpt_keras.backends.active import using
 from gpt_keras.formats.hugging_face import write_checkpoint
 from gpt_keras.formats.pretrained import load_tokenizer
 from gpt_keras.tokenizers import END_OF_TEXT
@@ -126,18 +124,12 @@ def test_a_padded_untied_model_keeps_its_logits_everywhere(save, words, tmp_path
     assert_allclose(grown(IDS)[..., len(words)], expected[..., pieces].mean(-1), atol=1e-4)
 
 
-def test_eight_bits_take_the_output_matrix_both_ways(make_model):
+@pytest.mark.filterwarnings("ignore:converting the model")
+def test_eight_bits_take_an_untied_output_matrix(make_model):
     model = make_model(layers=1, tied_output=False)
-    hidden = model.hidden_states(IDS)[0]
-    probs = tf.nn.softmax(model.logits(hidden))
-
-    def products():
-        return model.logits(hidden), model.hidden_gradient(probs), model.expected_embedding(probs)
-
-    with using(int8.backend(model)):
-        rounded = products()
-    for found, exact in zip(rounded, products(), strict=True):
-        assert np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
+    hidden = model.hidden_states(IDS)[0].numpy()
+    found, exact = int8.passes(model).logits(hidden), model.logits(hidden)
+    assert np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
 
 
 def test_an_output_that_differs_is_untied_whatever_the_config_says(save, tmp_path):

@@ -1,4 +1,4 @@
-"""What the library does in Python around its compiled step, as TensorFlow operations that can be saved.
+"""What the library does in Python around its step, as TensorFlow operations that can be saved.
 
-Tables, frames and limits come from the library's own modules, and the step is the same `token_step.advance`.
+The passes, the push and the draw are the library's own functions, and so are all tables, frames and limits.
 """

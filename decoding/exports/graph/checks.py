@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from decoding.settings import MAX_PROMPT_CHARACTERS, RANGES
+from decoding.options import MAX_PROMPT_CHARACTERS, RANGES
 
 
 def checked(value: Any, holds: tf.Tensor, *message: str | tf.Tensor) -> Any:

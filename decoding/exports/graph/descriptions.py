@@ -1,21 +1,45 @@
 """From a call's `about` or `tone` to the tensors that `About` and `Tone` give the step."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from decoding.engine.job import Job
+from decoding.engine.openings import AFTER_PARAGRAPH
 from decoding.exports.graph.checks import checked, valid_text
-from decoding.exports.graph.functions import shared
+from decoding.exports.graph.functions import shaped_like, shared
 from decoding.exports.graph.rows import Rows
 from decoding.exports.graph.strings import SPACE, capitalised
 from decoding.steering import descriptions, own_words, tones
-from decoding.steering.contrast import Contrast, ContrastInputs, Described, Preface
-from decoding.steering.pushing import SUBJECT, TONE, Manner
+from decoding.steering.goal import no_shifts
+from decoding.steering.guide import Guide, Tables
 from gpt_keras import Transformer
 
 _TEXT = tf.TensorSpec([], tf.string)
+
+
+class Described(NamedTuple):
+    """The part of a description's guide that depends on its words."""
+
+    is_given: tf.Tensor
+    heads: Rows  # The start token and a sentence, for each of its two readings.
+    is_own_V: tf.Tensor  # Whether a token is one of its own words.
+
+    def tables(self, guide: Guide) -> Tables:
+        share_V = tf.where(self.is_own_V, descriptions.OWN_WORDS, 1.0) * guide.tables.share_V
+        return guide.tables._replace(share_V=share_V)
+
+
+def guides(model: Transformer) -> list[Guide]:
+    """The rest: what every subject's guide has, and what every tone's has."""
+    goals = descriptions.About("any"), descriptions.Tone("any")
+    return [Guide(goal._tables(model, goal._tuning()), no_shifts(model), prefaces=("", "")) for goal in goals]
+
+
+def nothing(model: Transformer) -> Described:
+    """For a description that a call leaves out."""
+    heads = Rows(tf.zeros([2, 1 + descriptions.preface_size(model)], tf.int32), tf.ones([2], tf.int32))
+    return Described(tf.constant(False), heads, tf.zeros([model.config.vocab_size], tf.bool))
 
 
 class Descriptions:
@@ -23,24 +47,23 @@ class Descriptions:
 
     def __init__(self, model: Transformer, encode: Callable[[tf.Tensor], Rows]) -> None:
         self._model, self._encode = model, encode
-        self._fillers = descriptions.filler_tokens(model)
         self._own_tokens = shared(self._find_own_tokens, _TEXT)
 
     def about(self, text: tf.Tensor) -> Described:
-        subject = self._tidied("about", text)
-        return self._described(descriptions.ABOUT_FRAME, subject, descriptions.NO_SUBJECT, SUBJECT)
+        def described() -> Described:
+            subject = self._tidied("about", text)
+            return self._described(descriptions.ABOUT_FRAME, subject, descriptions.NO_SUBJECT)
+
+        return self._if_given(text, described)
 
     def tone(self, text: tf.Tensor) -> Described:
-        return self._described(descriptions.TONE_FRAME, *_poles(self._tidied("tone", text)), TONE)
+        return self._if_given(
+            text, lambda: self._described(descriptions.TONE_FRAME, *_poles(self._tidied("tone", text)))
+        )
 
-    def added_to(self, job: Job, more: list[Described]) -> Job:
-        """The job with these descriptions after any that it has."""
-        methods, inputs, described = job.plan.methods, job.inputs, tuple(more)
-        if methods and isinstance(methods[-1], Contrast):
-            methods, inputs, described = methods[:-1], inputs[:-1], inputs[-1].descriptions + described
-        contrast = Contrast(len(described), descriptions.preface_size(self._model), ranks=False)
-        plan = replace(job.plan, methods=(*methods, contrast))
-        return replace(job, plan=plan, inputs=(*inputs, ContrastInputs(described, self._fillers)))
+    def _if_given(self, text: tf.Tensor, described: Callable[[], Described]) -> Described:
+        blank = nothing(self._model)
+        return shaped_like(tf.cond(text != "", described, lambda: blank), blank)
 
     def _tidied(self, name: str, text: tf.Tensor) -> tf.Tensor:
         """On one line, without quotes or a full stop around it, and within the library's limits."""
@@ -55,21 +78,12 @@ class Descriptions:
             text, size <= limit, f"{name} is ", size, f" tokens long; with this model the limit is {limit}"
         )
 
-    def _described(self, frame: str, toward: tf.Tensor, away: tf.Tensor | str, manner: Manner) -> Described:
+    def _described(self, frame: str, toward: tf.Tensor, away: tf.Tensor | str) -> Described:
         before, after = frame.split("{}")
-        framed = self._encode(before + tf.stack([toward, away]) + (after + descriptions.AFTER_FRAME))
-        return Described(
-            toward=self._preface(framed.ids[0, : framed.sizes[0] - 1]),
-            away=self._preface(framed.ids[1, : framed.sizes[1] - 1]),
-            own_tokens=self._own_tokens(toward),
-            weight=tf.constant(1.0),
-            manner=Manner._make(tf.constant(value, tf.float32) for value in manner),
-        )
-
-    def _preface(self, ids: tf.Tensor) -> Preface:
-        size = descriptions.preface_size(self._model)
-        kept = ids[-size:]
-        return Preface(tf.ensure_shape(tf.pad(kept, [[0, size]])[:size], [size]), tf.size(kept))
+        framed = self._encode(before + tf.stack([toward, away]) + f"{after}\n\n{AFTER_PARAGRAPH}")
+        sentences, size = framed._replace(sizes=framed.sizes - 1), descriptions.preface_size(self._model)
+        heads = sentences.since(tf.maximum(sentences.sizes - size, 0)).after(self._model.tokenizer.start_id)
+        return Described(tf.constant(True), heads.with_width(1 + size), self._own_tokens(toward))
 
     def _find_own_tokens(self, description: tf.Tensor) -> tf.Tensor:
         """[V]: whether a token is the whole of one of its own words, with or without a capital or a space."""

@@ -1,4 +1,4 @@
-"""Functions and loops whose tensors may have any number of rows."""
+"""Functions and loops for tensors whose sizes a call decides."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +11,8 @@ def shared(function: Callable[..., Any], *inputs: Any) -> Callable[..., Any]:
     return tf.function(function, inputs, autograph=False, experimental_attributes={"_noinline": True})
 
 
-def any_rows(structure: Any) -> Any:
-    """The specs of these tensors, with any size on the first axis."""
-    return tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), structure)
+def specs(structure: Any) -> Any:
+    return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), structure)
 
 
 def shaped_like(structure: Any, like: Any) -> Any:

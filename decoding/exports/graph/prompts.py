@@ -67,6 +67,14 @@ class Prompts:
             self._tokenizer.decode(written.ragged(), openings.previous()), openings.held_back
         )
 
+    def characters_left_out(self, prompts_B: tf.Tensor, openings: Openings, tokens_B: tf.Tensor) -> tf.Tensor:
+        """[B]: a sample's `left_out`, if so many tokens after the start token were not read."""
+        read_B = self._tokenizer.decode(openings.rows.since(1 + tokens_B).ragged(), -tf.ones_like(tokens_B))
+        if self._model.tokenizer.opens_with_space:
+            read_B = tf.strings.regex_replace(read_B, "^ ", "", replace_global=False)
+        whole_B, end_B = (tf.strings.length(x, "UTF8_CHAR") for x in (prompts_B, read_B + openings.held_back))
+        return tf.where(tokens_B > 0, tf.maximum(whole_B - end_B, 1), 0)
+
     def _spell(self, token_B: tf.Tensor, previous_B: tf.Tensor) -> tf.Tensor:
         one_each = tf.RaggedTensor.from_row_splits(
             token_B, tf.range(tf.size(token_B, tf.int64) + 1), validate=False

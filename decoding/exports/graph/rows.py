@@ -24,6 +24,17 @@ class Rows(NamedTuple):
         """Each row with `token` before it."""
         return Rows(tf.pad(self.ids, [[0, 0], [1, 0]], constant_values=token), self.sizes + 1)
 
+    def since(self, first_B: tf.Tensor) -> "Rows":
+        """Each row from its own place `first` on."""
+        sizes_B = self.sizes - first_B
+        source_BN = tf.minimum(first_B[:, None] + tf.range(tf.reduce_max(sizes_B)), tf.shape(self.ids)[1] - 1)
+        return Rows(tf.gather(self.ids, source_BN, batch_dims=1), sizes_B)
+
+    def with_width(self, width: int) -> "Rows":
+        """With so many columns, which no row may exceed."""
+        ids_BN = tf.pad(self.ids, [[0, 0], [0, width]])[:, :width]
+        return Rows(tf.ensure_shape(ids_BN, [None, width]), self.sizes)
+
     def extended(self, more: "Rows") -> "Rows":
         """Each row followed by the same row of `more`."""
         sizes_B = self.sizes + more.sizes
@@ -34,7 +45,7 @@ class Rows(NamedTuple):
         return Rows(tf.gather(joined_BM, source_BN, batch_dims=1), sizes_B)
 
     def each(self, function: Callable[[tf.Tensor], Any], result: Any) -> Any:
-        """`function` of each row's ids, stacked. `result` is the spec of what it returns."""
+        """`function` of each row's ids, stacked. `result` is the type of what it returns."""
         return tf.map_fn(lambda row: function(row.ids[: row.sizes]), self, fn_output_signature=result)
 
 

@@ -1,6 +1,7 @@
 """Two changes to a written SavedModel, for which `tf.saved_model.save` has no options.
 
 Both concern `tf.saved_model.load` only. What TensorFlow Serving runs stays as it is.
+This is the one file that uses a private part of TensorFlow: the layout of `saved_model.pb`.
 """
 
 from collections.abc import Mapping
@@ -8,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
 
 
-def amend(folder: Path, methods: Mapping[str, str]) -> None:
+def edit(folder: Path, methods: Mapping[str, str]) -> None:
     """`methods` names, for each signature, the saved module's function that it was made from."""
     path = folder / "saved_model.pb"
     saved = SavedModel.FromString(path.read_bytes())
@@ -19,7 +19,7 @@ def amend(folder: Path, methods: Mapping[str, str]) -> None:
     _keep_defaults(graph.object_graph_def.nodes, methods)
     _forget_custom_gradients(graph.graph_def.library.function)
     path.write_bytes(saved.SerializeToString(deterministic=True))
-    write_fingerprint(str(folder))
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # It is optional, and describes the file as it was.
 
 
 def _keep_defaults(objects: Any, methods: Mapping[str, str]) -> None:
