@@ -1,4 +1,4 @@
-// The list of what else the model might have written in one token's place.
+// The list of what else the model might have written in one token's place, and in its sentence's.
 
 import { button, byId, make, moveWithArrows } from "./dom.js";
 import { setStatus } from "./messages.js";
@@ -12,13 +12,15 @@ export class Alternatives {
   #editor;
   #allows;
   #regrow;
+  #swapSentence;
   #underlined = null;
 
-  constructor({ story, editor, allows, regrow }) {
+  constructor({ story, editor, allows, regrow, swapSentence }) {
     this.#story = story;
     this.#editor = editor;
     this.#allows = allows;
     this.#regrow = regrow;
+    this.#swapSentence = swapSentence;
     moveWithArrows(this.#popup);
     story.addEventListener("change", () => this.close());
     window.addEventListener("resize", () => this.close());
@@ -38,12 +40,12 @@ export class Alternatives {
       );
     const touching = this.#story.state.marks.filter((mark) => mark.start <= cursor && cursor <= mark.end);
     const mark = touching.find((each) => each.token.text.trim() && isUnderPointer(each));
-    if (mark?.token.others.length) this.#open(mark);
+    if (this.#hasAny(mark)) this.#open(mark);
   }
 
   openAtCursor() {
     const mark = this.#story.markAt(this.#editor.cursor);
-    if (!mark?.token.others.length) return setStatus("Put the cursor in a word that the model wrote.");
+    if (!this.#hasAny(mark)) return setStatus("Put the cursor in a word that the model wrote.");
     this.#open(mark);
     this.#popup.querySelector("button").focus();
   }
@@ -56,13 +58,34 @@ export class Alternatives {
     if (hadFocus) this.#editor.focus();
   }
 
+  #hasAny(mark) {
+    return mark !== undefined && (mark.token.others.length > 0 || this.#sentenceRows(mark).length > 0);
+  }
+
+  #sentenceRows(mark) {
+    const marks = this.#story.sentenceAround(mark);
+    const losers = (marks[0]?.token.rejected ?? []).filter((text) => this.#allows(marks[0], text));
+    return losers.map((text) => {
+      const pick = () => {
+        this.close();
+        this.#swapSentence(marks, text);
+      };
+      return button({ class: "quiet", dir: "auto" }, pick, text.trim());
+    });
+  }
+
   #open(mark) {
     this.close();
     const { spelled, chance, push, others } = mark.token;
     const listed = [[spelled, chance], ...others.filter(([other]) => other !== spelled && this.#allows(mark, other))];
     listed.sort(([, one], [, another]) => another - one);
     byId("alternatives-push").textContent = pushInWords(push);
-    byId("alternatives-list").replaceChildren(...listed.map((other) => this.#row(mark, ...other)));
+    byId("alternatives-list").replaceChildren(
+      ...(others.length ? listed : []).map((other) => this.#row(mark, ...other)),
+    );
+    byId("other-words").hidden = others.length === 0;
+    byId("lost-list").replaceChildren(...this.#sentenceRows(mark));
+    byId("lost").hidden = !byId("lost-list").firstChild;
     this.#popup.hidden = false;
 
     const { element, box } = this.#editor.backdrop.locate(mark.end - 1);

@@ -25,7 +25,16 @@ export class Backdrop {
     this.#paragraphs = now;
   }
 
-  /** The element that holds the character at `position`, and that character's place on the screen. */
+  /** Shades the text from `start` to `end`, and no other. */
+  shade(start, end) {
+    CSS.highlights.delete("rewritten");
+    if (start >= end) return;
+    const [{ range }, { range: last }] = [this.locate(start), this.locate(end - 1)];
+    range.setEnd(last.endContainer, last.endOffset);
+    CSS.highlights.set("rewritten", new Highlight(range));
+  }
+
+  /** The element that holds the character at `position`, and that character's range and place on the screen. */
   locate(position) {
     const index = this.#paragraphs.findLastIndex((paragraph) => paragraph.start <= position);
     const paragraph = this.#element.children[index];
@@ -36,7 +45,7 @@ export class Backdrop {
     const range = new Range();
     range.setStart(nodes.currentNode, offset);
     range.setEnd(nodes.currentNode, offset + 1);
-    return { element: nodes.currentNode.parentElement, box: range.getBoundingClientRect() };
+    return { element: nodes.currentNode.parentElement, range, box: range.getBoundingClientRect() };
   }
 }
 

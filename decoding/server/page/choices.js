@@ -3,7 +3,7 @@
 
 import { LARGEST_SEED, goalsInUse } from "./checks.js";
 import { button, byId, make, moveWithArrows } from "./dom.js";
-import { placeIn } from "./insertion.js";
+import { placeToRewrite } from "./insertion.js";
 import { clearAlert, setStatus } from "./messages.js";
 import { Passage } from "./passage.js";
 import { randomSeed, unsteered } from "./request.js";
@@ -30,7 +30,7 @@ export class Choices extends EventTarget {
     this.#editor = editor;
     this.#connection = connection;
     story.addEventListener("change", ({ detail }) => this.#followEdit(detail));
-    window.addEventListener("resize", () => this.isOpen && editor.point(this.#place.start));
+    window.addEventListener("resize", () => this.isOpen && editor.point(this.#place));
     byId("close-choices").addEventListener("click", () => this.close());
     moveWithArrows(byId("cards"));
     this.#tray.addEventListener("keydown", (event) => {
@@ -45,12 +45,12 @@ export class Choices extends EventTarget {
     return !this.#tray.hidden;
   }
 
-  offerThree(place = this.#writer.placeAtCursor(), seed = this.#writer.nextSeed()) {
+  offerThree(place = this.#writer.placeToRewrite() ?? this.#writer.placeAtCursor(), seed = this.#writer.nextSeed()) {
     const first = this.#writer.requestAt(place, seed);
     const requests = [0, 1, 2].map((n) =>
       first.then((request) => ({ ...request, seed: (seed + n) % (LARGEST_SEED + 1) })),
     );
-    this.#open("Three ways to go on", place, requests);
+    this.#open(place.old ? "Three ways to put it" : "Three ways to go on", place, requests);
     this.#again = this.offerThree;
   }
 
@@ -64,8 +64,8 @@ export class Choices extends EventTarget {
   }
 
   retry() {
-    const { start, end } = this.#place;
-    this.#again(placeIn(this.#story.text, start, end), randomSeed());
+    // The text may have changed since. A place with nothing in it is one to go on from.
+    this.#again(placeToRewrite(this.#story.text, this.#place), randomSeed());
   }
 
   close() {
@@ -80,13 +80,14 @@ export class Choices extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  /** Their place moves with the text around it, and goes after whatever is typed at it. */
+  /** Their place moves with the text around it, and goes after whatever is typed at it. A selection does not grow. */
   #followEdit({ cause, start, end, text }) {
     if (cause === "load") this.close();
     if (!this.isOpen) return;
     const moved = (position) => (position < start ? position : Math.max(position, end) + text.length - (end - start));
-    this.#place = { ...this.#place, start: moved(this.#place.start), end: moved(this.#place.end) };
-    this.#editor.point(this.#place.start);
+    const isAfter = this.#place.start < this.#place.end && start >= this.#place.end;
+    if (!isAfter) this.#place = { ...this.#place, start: moved(this.#place.start), end: moved(this.#place.end) };
+    this.#editor.point(this.#place);
   }
 
   #open(heading, place, requests, labels = []) {
@@ -98,8 +99,9 @@ export class Choices extends EventTarget {
     byId("choices-heading").textContent = heading;
     byId("cards").replaceChildren(...requests.map((_, index) => this.#card(index, labels[index])));
     this.#tray.hidden = false;
+    this.#editor.moveTo(place.end); // Or a stray key would replace the selection.
     this.#editor.reveal(place.start);
-    this.#editor.point(place.start);
+    this.#editor.point(place);
     byId("cards").firstChild.focus();
     setStatus("Writing… You can pick one at any time.");
     this.dispatchEvent(new Event("change"));
@@ -117,12 +119,13 @@ export class Choices extends EventTarget {
       // Blank lines at the start would only use up the card's room.
       const shown = text.textContent ? token.text : token.text.trimStart();
       text.append(...tinted(shown, token.push));
-      state.textContent = "";
+      state.textContent = passage.request.search ? passage.activity : "";
     });
     passage.addEventListener("end", () => {
       if (!this.#passages.includes(passage)) return;
       if (passage.error) state.textContent = passage.text ? "This was cut short." : "Nothing was written.";
       else if (!passage.text.trim()) state.textContent = "The model ended the story here.";
+      else state.textContent = "";
       this.#noteEnd(passage);
     });
     return card;

@@ -39,7 +39,9 @@ function commandFor(request, { model, quantize, files }) {
     ["require", "ban"].flatMap((name) => request[name].map((phrase) => flag(name, asPhrase(phrase)))),
     [flag("length", request.max_tokens), request.whole_sentences && "--whole_sentences", flag("seed", request.seed)],
     ["temperature", "top_p", "repetition_penalty"].map((name) => flag(name, request[name])),
+    ["search", "sentences"].map((name) => flag(name, request[name])),
     [flag("note", request.note)],
+    [flag("suffix", request.suffix)],
     [flag("prompt", request.prompt)],
   ];
   return lines

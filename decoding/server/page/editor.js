@@ -48,12 +48,13 @@ export class Editor {
     this.#scroller.scrollTop -= Math.max(0, view.top + MARGIN_PX - box.top);
   }
 
-  /** Stands in for the cursor, which a browser hides while the focus is elsewhere. Null takes it away. */
-  point(position) {
+  /** Stands in for the cursor or selection, which a browser hides while the focus is elsewhere. Null takes it away. */
+  point(place) {
     const pointer = byId("pointer");
-    pointer.hidden = position === null;
-    if (position === null) return;
-    const { box } = this.backdrop.locate(position);
+    this.backdrop.shade(place?.start ?? 0, place?.end ?? 0);
+    pointer.hidden = place === null || place.start < place.end;
+    if (pointer.hidden) return;
+    const { box } = this.backdrop.locate(place.start);
     const sheet = this.area.getBoundingClientRect();
     pointer.style.translate = `${box.left - sheet.left}px ${box.top - sheet.top}px`;
   }

@@ -8,8 +8,8 @@ const RECENT_CHARACTERS = 2000;
 export const BLANK_ENTRY = { names: [], facts: "", always: false, off: false, rank: 100, extra: {} };
 
 /** The most wanted first: those that are always read, then by rank, and then the latest to be named. */
-export function calledUp(entries, textBefore) {
-  const recent = folded(textBefore.slice(-RECENT_CHARACTERS));
+export function calledUp(entries, textBefore, textAfter) {
+  const recent = folded(`${textBefore.slice(-RECENT_CHARACTERS)} ${textAfter}`);
   return entries
     .filter((entry) => !entry.off && entry.facts.trim())
     .map((entry) => ({ entry, named: lastNamed(recent, entry) }))

@@ -4,14 +4,22 @@
 import { joined } from "./seams.js";
 
 const SIDE_CHARACTERS = 200;
+const SENTENCES = new Intl.Segmenter(undefined, { granularity: "sentence" });
 
 /**
  * Where a passage goes: in the place of the text from `start` to `end`. `asked` is how the text before it ended when
  * it was asked for. If the writer picked its first token, that is `lead`, and it carries on the passage with the id
- * `passage`, of which the text `kept` stays.
+ * `passage`, of which the text `kept` stays. `old` is the text that a rewrite is for, and `sentences` how many to write
+ * if that is known.
  */
 export function placeIn(text, start, end = start) {
-  return { start, end, asked: sideBefore(text, start), lead: null, passage: Math.random(), kept: "" };
+  return { start, end, asked: sideBefore(text, start), lead: null, passage: Math.random(), kept: "", old: "" };
+}
+
+export function placeToRewrite(text, { start, end }) {
+  const old = text.slice(start, end);
+  const sentences = [...SENTENCES.segment(old)].filter(({ segment }) => segment.trim()).length;
+  return { ...placeIn(text, start, end), old, sentences };
 }
 
 export class Insertion {

@@ -16,6 +16,8 @@ export const EXAMPLE = {
     "My grandmother's garden ran all the way down to the cliff. On summer evenings we sat under the pear tree " +
     "and she told me stories, until the night when she stopped in the middle of one and looked up.",
   settings: {
+    care: 8,
+    temperature: 0.8,
     goals: [
       { field: "about", text: "a storm at sea", weight: 1 },
       { field: "tone", text: "ominous", weight: 0.6 },

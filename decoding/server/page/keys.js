@@ -7,11 +7,14 @@ const IS_APPLE = /Mac|iPhone|iPad/.test(navigator.platform);
 // "Ctrl" stands for Cmd too. An action that has a button has that button's id for its name.
 const KEYS = {
   write: { meaning: "Write at the cursor", keys: ["Ctrl+Enter", "F2"] },
-  three: { meaning: "Offer three continuations; 1, 2 or 3 picks one", keys: ["Ctrl+Shift+Enter", "F4"] },
+  three: {
+    meaning: "Offer three continuations, or rewrite the selection; 1, 2 or 3 picks one",
+    keys: ["Ctrl+Shift+Enter", "F4"],
+  },
   compare: { meaning: "Compare steered and unsteered", keys: ["Alt+Shift+Enter"] },
   retry: { meaning: "Write the last passage again", keys: ["Alt+Enter"] },
   stop: { meaning: "Stop, or close", keys: ["Escape"] },
-  alternatives: { meaning: "Other words for the one at the cursor", keys: ["Ctrl+/", "F8"] },
+  alternatives: { meaning: "Other words and sentences for those at the cursor", keys: ["Ctrl+/", "F8"] },
   undo: { meaning: "Undo", keys: ["Ctrl+Z"] },
   redo: { meaning: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"] },
   "save-file": { meaning: "Save as a text file", keys: ["Ctrl+S"] },

@@ -6,6 +6,7 @@ import { showCommand } from "./command.js";
 import { Connection } from "./connection.js";
 import { byId, isField, setEnabled } from "./dom.js";
 import { Editor } from "./editor.js";
+import { keepEndingInView } from "./ending.js";
 import { FieldUndo } from "./field-undo.js";
 import { takeDroppedFiles } from "./files.js";
 import { keepTypingInStory } from "./focus.js";
@@ -35,6 +36,7 @@ const alternatives = new Alternatives({
   editor,
   allows: (...other) => writer.allows(...other),
   regrow: withModel((...picked) => writer.regrow(...picked)),
+  swapSentence: withModel((...picked) => writer.swapSentence(...picked)),
 });
 
 // By the id of the button, where there is one.
@@ -125,6 +127,11 @@ function showButtons() {
   setEnabled(byId("redo"), story.canRedo);
 }
 
+function showSelection() {
+  const { selectionStart: start, selectionEnd: end } = editor.area;
+  byId("three").classList.toggle("rewrites", story.text.slice(start, end).trim() !== "");
+}
+
 function showConnection() {
   if (!connection.isReady) return;
   byId("model-name").textContent = connection.offer.model;
@@ -145,6 +152,8 @@ for (const [id, action] of Object.entries(clicks)) {
 }
 bindKeys(actions);
 keepTypingInStory(editor);
+keepEndingInView({ story, editor, panel });
+document.addEventListener("selectionchange", showSelection);
 takeDroppedFiles((file) => (/\.json$/i.test(file.name) ? people.import(file) : library.openFile(file)));
 editor.area.addEventListener("click", (event) => panel.settings.tinted && alternatives.openAtClick(event));
 // The last passage's request no longer stands for the settings.

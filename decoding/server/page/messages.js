@@ -9,6 +9,13 @@ export function setStatus(text) {
   if (byId("status").textContent !== text) byId("status").textContent = text;
 }
 
+/** The share of a passage that has come. At 0 the bar only shows that work is going on, and null takes it away. */
+export function setProgress(share) {
+  byId("progress").hidden = share === null;
+  if (share) byId("progress").value = share;
+  else byId("progress").removeAttribute("value");
+}
+
 /** For screen readers alone, which do not notice text that a script adds to a text area. */
 export function speak(text) {
   byId("spoken").textContent = text;

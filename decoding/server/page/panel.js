@@ -49,7 +49,11 @@ export class Panel extends EventTarget {
     this.#changed();
   }
 
-  showOffer({ bags, heads, controls, tones }) {
+  showOffer({ bags, heads, controls, tones, larger_model: larger }) {
+    byId("larger").hidden = !larger;
+    byId("larger-name").textContent = larger?.name ?? "";
+    byId("larger-command").textContent = larger?.command ?? "";
+
     const classes = Object.entries(heads).flatMap(([name, labels]) => labels.map((label) => [name, label]));
     const groups = {
       "Word lists": bags.map((name) => ({ field: "bag_of_words", name })),
@@ -123,12 +127,15 @@ export class Panel extends EventTarget {
       showWeight();
       this.#changed();
     });
-    return make("div", { class: "line hint" }, "away", slider, "toward", number);
+    return make("div", { class: "line hint scale" }, "away", slider, "toward", number);
   }
 
   #showEffects() {
     document.body.classList.toggle("tinted", this.settings.tinted);
     for (const name of ["require", "ban"]) showPhrases(byId(`${name}-read`), phrasesIn(this.settings[name]));
+    const { care } = this.settings;
+    byId("care-width").value = care;
+    byId("care").setAttribute("aria-valuetext", care > 1 ? `the best of ${care} for each sentence` : "no search");
     byId("entry-count").textContent = this.settings.entries.length || "";
   }
 
@@ -146,7 +153,7 @@ function showPhrases(list, phrases) {
 
 function valueOf(field) {
   if (field.type === "checkbox") return field.checked;
-  if (field.type === "number") return field.value === "" ? null : field.valueAsNumber;
+  if (["number", "range"].includes(field.type)) return field.value === "" ? null : field.valueAsNumber;
   return field.value;
 }
 

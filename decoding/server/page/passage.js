@@ -5,13 +5,15 @@ import { complete } from "./api.js";
 export class Passage extends EventTarget {
   /** Each is { text, spelled, push, chance, others }. `others` lists the likeliest tokens with their chances. */
   tokens = [];
+  /** How many a search has chosen. Each one's tokens share a `sentence`, and its first has those that were `rejected`. */
+  sentences = 0;
   hasEnded = false;
   wasStopped = false;
   error = null;
   request = null;
   #stopper = new AbortController();
 
-  /** `request` may be a promise of one. */
+  /** `request` may be a promise of one. With null, the passage ends at once. */
   constructor(request) {
     super();
     this.#receive(request);
@@ -19,6 +21,11 @@ export class Passage extends EventTarget {
 
   get text() {
     return this.tokens.map((token) => token.text).join("");
+  }
+
+  /** What the model is doing, once some of the passage has come. */
+  get activity() {
+    return this.request.search ? `Choosing sentence ${this.sentences + 1}…` : "Writing…";
   }
 
   stop() {
@@ -31,17 +38,26 @@ export class Passage extends EventTarget {
   async #receive(request) {
     try {
       this.request = await request;
-      for await (const chunk of complete(this.request, this.#stopper.signal)) {
+      for await (const chunk of this.request ? complete(this.request, this.#stopper.signal) : []) {
         if (this.hasEnded) return;
-        if (!chunk.text) continue;
-        this.tokens.push(tokenIn(chunk));
-        this.dispatchEvent(new Event("token"));
+        if (chunk.text) this.tokens.push(tokenIn(chunk));
+        if (chunk.rejected) this.#endSentence(chunk.rejected);
+        if (chunk.text) this.dispatchEvent(new Event("token"));
       }
     } catch (error) {
       if (this.hasEnded) return;
       this.error = error;
     }
     this.#end();
+  }
+
+  #endSentence(rejected) {
+    const own = this.tokens.filter((token) => !token.sentence);
+    if (own.length === 0) return;
+    const id = Math.random();
+    for (const token of own) token.sentence = id;
+    own[0].rejected = [...new Set(rejected.map(asTyped))].filter((other) => other.trim());
+    this.sentences++;
   }
 
   #end() {

@@ -18,6 +18,7 @@ export function showReading(textBefore, request, context) {
     cut &&
       part(`Cut: the first ${count(cutWords, "word")}`, "cut", (cut[CUT_SHOWN] ? "…" : "") + cut.slice(-CUT_SHOWN)),
     part(`The story before the cursor: ${count(tokens.prompt, "token")}`, "prompt", context.prompt),
+    request.suffix && part("What the passage leads into", "suffix", request.suffix),
     descriptions.length > 0 && part("Read apart, to steer by", "steering", descriptions.join("\n")),
   ];
   byId("reading-about").textContent = `It can read ${count(limits.context, "token")}, its own new ones included.`;

@@ -6,6 +6,8 @@ const words = new Intl.Segmenter(undefined, { granularity: "word" });
 const LONGEST_WORD = 100;
 /** What is one piece to a writer, though not one word: "well-known", "...", "?!" and "--". */
 const COMPOUND = /[\p{L}\p{N}\p{M}'’]+(?:[-‐‑][\p{L}\p{N}\p{M}'’]+)+|[.!?…]{2,}|-{2,}/gu;
+const GOING_ON_MARK = /^[.!?…,;:。！？、，—]/;
+const GOING_ON_WORD = /^ *\(?\p{Ll}/u;
 const CLOSERS = `["'”’»)\\]」]*`;
 const LAST_MARK = new RegExp(`[.!?…,;:。！？、，]+(?=${CLOSERS}\\s*$)`, "du");
 const LAST_STOP = new RegExp(`(?:[.。]+(?=${CLOSERS}\\s*$)|[!?…！？]+(?=\\s*$))`, "du");
@@ -15,8 +17,21 @@ export function placeFor(text, cursor) {
   return wordAround(text, cursor).end;
 }
 
+/** A selection as whole words, without the spaces at its ends. Null if it has nothing else. */
+export function selectedWords(text, start, end) {
+  const selected = text.slice(start, end);
+  if (!selected.trim()) return null;
+  const first = wordAround(text, end - selected.trimStart().length);
+  return { start: first.start, end: wordAround(text, start + selected.trimEnd().length).end };
+}
+
+/** Whether a text begins in the middle of a sentence. */
+export function goesOn(following) {
+  return GOING_ON_MARK.test(following) || GOING_ON_WORD.test(following);
+}
+
 /** The { start, end } of the word that a position is inside. Between words, both are the position. */
-export function wordAround(text, position) {
+function wordAround(text, position) {
   const offset = Math.max(0, position - LONGEST_WORD);
   const near = text.slice(offset, position + LONGEST_WORD);
   const pieces = [...near.matchAll(COMPOUND)].map((found) => [found.index, found[0]]);
@@ -53,15 +68,15 @@ function cutsAtStart(passage, asked, before) {
 /** The model ends its sentence, but the story's own may go on, with a mark or a word in lower case. */
 function cutsAtEnd(passage, before, following) {
   const blank = [passage.trimEnd().length, passage.length];
-  if (/^[.!?…,;:。！？、，—]/.test(following)) return [blank, ...(LAST_MARK.exec(passage)?.indices ?? [])];
+  if (GOING_ON_MARK.test(following)) return [blank, ...(LAST_MARK.exec(passage)?.indices ?? [])];
   const closesAlready = /^(?:[”»)\]」]|["’](?![\p{L}\p{N}]))/u.test(following);
   if (closesAlready) return [blank, ...(passage.trimEnd().endsWith(following[0]) ? [[blank[0] - 1, blank[0]]] : [])];
   const hasCapitals = /\p{Lu}/u.test(before + passage); // GPT-1 has none.
-  if (hasCapitals && /^ *\(?\p{Ll}/u.test(following)) return [blank, ...(LAST_STOP.exec(passage)?.indices ?? [])];
+  if (hasCapitals && GOING_ON_WORD.test(following)) return [blank, ...(LAST_STOP.exec(passage)?.indices ?? [])];
   return /^ /.test(following) ? [[passage.replace(/ +$/, "").length, passage.length]] : [];
 }
 
-function needsSpace(left, right) {
+export function needsSpace(left, right) {
   const opensAWord = /^["“‘'(]?[\p{L}\p{N}\p{Extended_Pictographic}]/u.test(right.slice(0, 4));
   const endsAWord = /[^\s(“‘]$/.test(left);
   return opensAWord && endsAWord && !UNSPACED.test(left.at(-1) + right[0]);

@@ -89,6 +89,11 @@ export class Story extends EventTarget {
     return { start: own[first].start, end: own[last].end };
   }
 
+  /** The marks of the sentence that `mark` is in, if a search chose it. */
+  sentenceAround({ token: { sentence } }) {
+    return sentence ? this.state.marks.filter((mark) => mark.token.sentence === sentence) : [];
+  }
+
   #travel(from, to) {
     if (from.length === 0) return;
     to.push(this.state);

@@ -1,11 +1,11 @@
 // Puts the model's passages into the story as they arrive, one at a time.
 
-import { breaksBan, endsInRequired } from "./guarantees.js";
-import { Insertion, placeIn } from "./insertion.js";
-import { clearAlert, setStatus, speak } from "./messages.js";
+import { breaksBan, endsInRequired, stillRequired } from "./guarantees.js";
+import { Insertion, placeIn, placeToRewrite } from "./insertion.js";
+import { clearAlert, setProgress, setStatus, speak } from "./messages.js";
 import { Passage } from "./passage.js";
 import { randomSeed, requestFor } from "./request.js";
-import { placeFor } from "./seams.js";
+import { placeFor, selectedWords } from "./seams.js";
 
 export class Writer extends EventTarget {
   #story;
@@ -34,6 +34,12 @@ export class Writer extends EventTarget {
     return placeIn(this.#story.text, placeFor(this.#story.text, this.#editor.cursor));
   }
 
+  /** The selection, if there is one. */
+  placeToRewrite() {
+    const words = selectedWords(this.#story.text, this.#editor.area.selectionStart, this.#editor.cursor);
+    return words && placeToRewrite(this.#story.text, words);
+  }
+
   nextSeed() {
     return this.#panel.settings.seed ?? randomSeed();
   }
@@ -54,18 +60,32 @@ export class Writer extends EventTarget {
 
   /** Whether the bans allow another token in the place of `mark`'s. */
   allows(mark, spelled) {
-    const { start, kept } = this.#placeOf(mark);
+    const { start, kept } = this.#placeOf(mark, this.#startOf(mark));
     return !breaksBan(this.#panel.settings, this.#story.text.slice(0, start - kept.length), kept, spelled);
   }
 
   /** Writes the rest of a passage anew, from another token in the place of `mark`'s. */
   regrow(mark, spelled) {
-    const place = this.#placeOf(mark);
+    const place = this.#placeOf(mark, this.#startOf(mark));
     const { others } = mark.token;
     const chance = others.find(([other]) => other === spelled)?.[1] ?? mark.token.chance;
     // A space keeps the model from making a longer word of one that is required.
     const space = endsInRequired(this.#panel.settings, place.kept + spelled) ? " " : "";
     this.#writeAt({ ...place, lead: { text: spelled + space, spelled, push: 0, chance, others } });
+  }
+
+  /** Puts a sentence that lost in the winner's place, and writes anew as many as came after it in its passage. */
+  swapSentence(marks, text) {
+    const [first] = marks;
+    const place = this.#placeOf(first, first.start);
+    const winner = this.#story.text.slice(first.start, marks.at(-1).end);
+    const rejected = [winner, ...first.token.rejected.filter((other) => other !== text)];
+    const lead = { text, spelled: text, push: 0, chance: null, others: [], sentence: Math.random(), rejected };
+    const later = this.#story.state.marks.filter((mark) => marks.at(-1).end <= mark.start && mark.end <= place.end);
+    const sentences = new Set(later.map((mark) => mark.token.sentence)).size;
+    const isWhole = sentences === 0 && stillRequired(this.#panel.settings, place.kept + text).length === 0;
+    const next = { ...place, lead, sentences: Math.max(1, sentences) };
+    this.follow(new Passage(isWhole ? null : this.requestAt(next)), next);
   }
 
   /** Takes what the passage has so far, and the rest as it comes. */
@@ -78,12 +98,14 @@ export class Writer extends EventTarget {
     this.#story.expect(place);
     this.#setPassage(passage);
     setStatus("Waiting for the model…");
+    setProgress(0);
 
     const insertion = new Insertion(this.#story, place);
     const catchUp = () => {
       if (passage.hasEnded || passage.tokens.length === 0) return;
       insertion.catchUp(passage);
-      setStatus("Writing…");
+      setStatus(passage.activity);
+      setProgress(passage.tokens.length / passage.request.max_tokens);
     };
     this.#catchUp = catchUp;
     const finish = () => {
@@ -91,6 +113,7 @@ export class Writer extends EventTarget {
       const hasAnswer = passage.tokens.length > 0 || !passage.error;
       if (hasAnswer && !passage.wasStopped) insertion.catchUp(passage);
       this.#setPassage(null);
+      setProgress(null);
       this.#report(passage);
     };
     // After a moment, so that tokens which arrive together are laid out together.
@@ -105,13 +128,16 @@ export class Writer extends EventTarget {
     this.#passage?.stop();
   }
 
-  /** From `mark` to the end of its passage. */
-  #placeOf(mark) {
+  /** After a text that ends in a space, a token is spelled with that space, and takes it along when it goes. */
+  #startOf(mark) {
+    const { spelled, text } = mark.token;
+    const alreadyTyped = spelled.endsWith(text) ? spelled.slice(0, -text.length) : "";
+    return mark.start - (this.#story.text.endsWith(alreadyTyped, mark.start) ? alreadyTyped.length : 0);
+  }
+
+  /** From `start` to the end of `mark`'s passage. */
+  #placeOf(mark, start) {
     const { text } = this.#story;
-    const { spelled, text: written } = mark.token;
-    // After a text that ends in a space, a token is spelled with that space, and takes it along when it goes.
-    const alreadyTyped = spelled.endsWith(written) ? spelled.slice(0, -written.length) : "";
-    const start = mark.start - (text.endsWith(alreadyTyped, mark.start) ? alreadyTyped.length : 0);
     const passage = this.#story.passageAround(mark);
     return { ...placeIn(text, start, passage.end), passage: mark.passage, kept: text.slice(passage.start, start) };
   }
@@ -127,8 +153,11 @@ export class Writer extends EventTarget {
       this.#connection.report(passage.error, passage.text ? "The passage was cut short" : "Nothing was written");
     } else if (passage.wasStopped) {
       say("Stopped.");
+    } else if (!passage.request) {
+      say("Swapped.");
     } else if (passage.text.trim()) {
-      say(`Written, on seed ${passage.request.seed}.`);
+      const hasLosers = passage.tokens.some((token) => token.rejected?.length > 0);
+      say(`Written, on seed ${passage.request.seed}.${hasLosers ? " Click a sentence to see those that lost." : ""}`);
     } else {
       say("The model ended the story here. Try again, or type a few words to carry it on.");
     }

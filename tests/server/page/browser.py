@@ -4,14 +4,17 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
+from decoding.options import OPTIONS
 from decoding.terminal.display import printable
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 STORED = (FIXTURES / "page-story-v1.json").read_text("utf-8")
 BRIEF = {"length": 12, "seed": 5}
 MARKUP = "<img src=x onerror=alert(1)>"
+needs_search = pytest.mark.skipif("search" not in OPTIONS, reason="the server has no search yet")
 
 
 def as_shown(text):
@@ -53,14 +56,18 @@ def choose_file(page, name, content, field="#file"):
     page.locator(field).set_input_files({"name": name, "mimeType": "text/plain", "buffer": content})
 
 
-def answer_with(page, *texts, others=(" sun", " rain")):
-    """In the server's place, stream these texts in turn, a word or a mark at a time. Gives the requests."""
+def answer_with(page, *texts, others=(" sun", " rain"), rejected=None):
+    """In the server's place, stream these texts in turn, a word or a mark at a time. Gives the requests.
+
+    The sentences that were `rejected` come with each full stop.
+    """
     requests = []
 
     def event(token):
         top = {other: -2.0 for other in others} | {token: -1.0}
         logprobs = {"tokens": [token], "token_logprobs": [-1.0], "top_logprobs": [top], "pushes": [0]}
-        return {"choices": [{"index": 0, "text": token, "logprobs": logprobs}]}
+        losers = {"rejected": rejected} if token == "." and rejected is not None else {}
+        return {"choices": [{"index": 0, "text": token, "logprobs": logprobs, **losers}]}
 
     def answer(route):
         text = texts[len(requests)]

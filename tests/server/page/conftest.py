@@ -77,7 +77,11 @@ def begin(page, server):
     """Open the page on a stored story with this text."""
 
     def begin(text, **settings):
-        store(page, "a", json.dumps(json.loads(STORED) | {"text": text, "settings": BRIEF | settings}))
+        store(
+            page,
+            "a",
+            json.dumps(json.loads(STORED) | {"text": text, "settings": BRIEF | {"care": 1} | settings}),
+        )
         page.goto(server.url)
         wait_for_status(page, "Ready")
 

@@ -20,6 +20,8 @@ def test_loading_a_key_a_lost_connection_and_a_restart_lose_no_text(page, start_
     page.get_by_text("Decoder").click()
     page.get_by_label("Length").fill("12")
     page.get_by_label("Seed").fill("5")
+    page.get_by_label("Temperature").fill("1")
+    page.get_by_label("Care").fill("1")
     first.release()
     expect(page.get_by_role("dialog")).to_contain_text("started with")
     page.keyboard.type("wrong\nrig")

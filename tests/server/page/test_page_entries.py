@@ -9,6 +9,7 @@ from tests.server.client import refusal_of
 from tests.server.page.browser import (
     FIXTURES,
     MARKUP,
+    answer_with,
     choose_file,
     store,
     story,
@@ -127,6 +128,7 @@ def test_stored_entries_open_whole(page, server):
     store(page, "a", stored)
     page.goto(server.url)
     wait_for_status(page, "Ready")
+    answer_with(page, " It rose.")
     assert write(page)["note"] == "Zoë: a soldier"
     page.reload()
     now = json.loads(page.evaluate("localStorage['gpt-keras/story/a']"))

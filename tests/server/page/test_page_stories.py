@@ -34,7 +34,7 @@ def test_a_stored_story_of_version_1_opens_whole_and_a_later_one_is_left_alone(p
     old = json.loads(STORED)
     expect(story(page)).to_have_value(old["text"])
     expect(page.get_by_label("Note")).to_have_value(old["settings"]["note"])
-    assert [slider.input_value() for slider in page.get_by_role("slider").all()] == [
+    assert [slider.input_value() for slider in page.get_by_label("Weight").all()] == [
         "-0.5",
         "1",
         "2",

@@ -52,7 +52,7 @@ def test_undo_in_a_field_undoes_that_field_alone(page, begin):
     page.keyboard.press("Control+z")
     page.reload()
     expect(story(page)).to_have_value("One pasted")
-    expect(page.get_by_role("slider")).to_have_value("1")
+    expect(page.get_by_label("Weight")).to_have_value("1")
 
 
 @pytest.mark.parametrize("second", ["gives nothing", "is waiting", "is not picked"])

@@ -11,9 +11,9 @@ import gpt_keras
 from decoding import About, Tone
 from decoding.generate import main as generate
 from tests.server.page.browser import (
-    BRIEF,
     answer_with,
     as_shown,
+    needs_search,
     put_cursor,
     story,
     wait_for_status,
@@ -21,13 +21,16 @@ from tests.server.page.browser import (
 )
 
 
+@needs_search
 def test_a_first_visit_has_a_steered_example_and_fetches_nothing_from_elsewhere(page, server, sample):
     page.goto(server.url)
     wait_for_status(page, "Ready")
     example = story(page).input_value()
     request = write(page, "F2")
     steer = [About("a storm at sea"), Tone("ominous", 0.6)]
-    expected = sample(request["prompt"], steer=steer, seed=request["seed"], length=60)
+    expected = sample(
+        request["prompt"], steer=steer, seed=request["seed"], length=60, search=8, temperature=0.8
+    )
     assert example.startswith("My grandmother's") and example.endswith(request["prompt"])
     expect(story(page)).to_have_value(example + as_shown(expected.text))
     fetched = page.evaluate("performance.getEntriesByType('resource').map((entry) => entry.name)")
@@ -52,23 +55,18 @@ def test_tints_follow_the_pushes_and_stay_on_their_words(page, begin, sample, ti
     assert page.locator("#backdrop").text_content() == story(page).input_value() + "\n"
 
 
-@pytest.mark.parametrize(
-    ("cursor", "before", "after"),
-    [(11, "The army went", ". A star"), (15, "The army went. ", " A star")],
-    ids=["inside a word", "after a space"],
-)
-def test_a_passage_goes_in_at_the_cursor_and_can_be_retried_and_undone(
-    page, begin, passage, cursor, before, after
-):
+def test_a_passage_leads_into_the_text_after_it_and_can_be_retried_and_undone(page, begin):
     begin("The army went. A star")
-    put_cursor(page, cursor)
-    write(page)
-    first = before + passage(before).removesuffix(after[0]) + after
+    answer_with(page, " came and", " never")
+    put_cursor(page, 5)
+    request = write(page)
+    assert (request["prompt"], request["suffix"], request["search"]) == ("The army", " went. A star", 2)
+    assert not request["whole_sentences"]
+    first, second = "The army came and went. A star", "The army never went. A star"
     expect(story(page)).to_have_value(first)
-    seed = write(page, "Alt+Enter")["seed"]
-    second = story(page).input_value()
-    assert seed != BRIEF["seed"] and second.startswith(before + passage(before, seed=seed)[:-1])
-    assert second.count("A star") == 1
+    again = write(page, "Alt+Enter")
+    assert again["seed"] != request["seed"] and again == request | {"seed": again["seed"]}
+    expect(story(page)).to_have_value(second)
     for key, text in [("z", first), ("z", "The army went. A star"), ("Shift+z", first), ("y", second)]:
         page.keyboard.press(f"Control+{key}")
         expect(story(page)).to_have_value(text)
@@ -126,8 +124,8 @@ def test_three_continuations_and_a_comparison_on_one_seed(page, begin, passage):
     expect(story(page)).to_have_value("The")
 
 
-def test_a_passage_regrows_from_another_token_and_leaves_the_rest(page, begin, passage):
-    begin("The \nIt was a day.")
+def test_a_passage_regrows_from_another_token(page, begin, passage):
+    begin("The \n")
     put_cursor(page, 4)
     write(page)
     box = page.locator("#backdrop span").first.bounding_box()
@@ -142,7 +140,7 @@ def test_a_passage_regrows_from_another_token_and_leaves_the_rest(page, begin, p
     other.focus()
     prompt = write(page, "Enter")["prompt"]
     assert re.fullmatch(f"The ?{re.escape(word.removeprefix('…'))}", prompt)
-    expect(story(page)).to_have_value(prompt + passage(prompt) + "\nIt was a day.")
+    expect(story(page)).to_have_value(prompt + passage(prompt) + "\n")
 
 
 def test_the_copied_command_goes_through_a_shell_and_writes_the_same_passage(
@@ -152,7 +150,7 @@ def test_the_copied_command_goes_through_a_shell_and_writes_the_same_passage(
     begin(text, length=24)
     page.get_by_role("button", name="Add a subject").click()
     page.keyboard.type("-3:10; a'b")
-    page.get_by_role("slider").fill("-0.5")
+    page.get_by_label("Weight").fill("-0.5")
     for choice in ("sky", "mood: positive", "calm"):
         page.get_by_label("Word lists, heads and controls").select_option(label=choice)
         page.get_by_role("button", name="Add", exact=True).click()
@@ -182,8 +180,10 @@ def test_a_long_story_is_sent_from_a_beginning_that_seldom_moves(page, begin):
     prompts = page.evaluate(
         """async (text) => {
           const { draftFor, DEFAULT_SETTINGS } = await import("./request.js");
+          const { placeIn } = await import("./insertion.js");
           const limits = { context: 1024, note_tokens: 256, max_tokens: 100 };
-          const upTo = (start) => draftFor(DEFAULT_SETTINGS, text, { start }, 1, limits).request.prompt;
+          const promptOf = (part) => draftFor(DEFAULT_SETTINGS, part, placeIn(part, part.length), 1, limits);
+          const upTo = (end) => promptOf(text.slice(0, end)).request.prompt;
           return Array.from({ length: 20 }, (_, n) => upTo(text.length - 200 * n));
         }""",
         text,
