@@ -4,17 +4,14 @@ import json
 import re
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
-from decoding.options import OPTIONS
 from decoding.terminal.display import printable
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 STORED = (FIXTURES / "page-story-v1.json").read_text("utf-8")
 BRIEF = {"length": 12, "seed": 5}
 MARKUP = "<img src=x onerror=alert(1)>"
-needs_search = pytest.mark.skipif("search" not in OPTIONS, reason="the server has no search yet")
 
 
 def as_shown(text):

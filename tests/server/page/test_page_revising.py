@@ -7,7 +7,6 @@ from tests.server.page.browser import (
     MARKUP,
     answer_with,
     as_shown,
-    needs_search,
     put_cursor,
     story,
     wait_for_status,
@@ -69,6 +68,16 @@ def test_an_ending_stays_in_view_and_is_led_into_until_the_story_has_it(page, be
     assert "suffix" not in write(page)
 
 
+def test_a_phone_shows_the_story_above_its_rewrites(page, begin):
+    page.set_viewport_size({"width": 360, "height": 640})
+    begin(TEXT, ending="We went home.")
+    answer_with(page, *["It rained."] * 3)
+    put_cursor(page, 15, 33)
+    page.get_by_role("button", name="Rewrite").click()
+    wait_for_status(page, "Pick one, or")
+    assert page.locator("#scroller").bounding_box()["height"] > 150
+
+
 def test_care_sets_the_width_and_stop_keeps_the_chosen_sentences(page, begin):
     begin("The")
     answer_with(page, " end.")
@@ -128,7 +137,6 @@ def reply_to(server, request):
     return as_shown(server.post(json=request | {"stream": False}).json()["choices"][0]["text"])
 
 
-@needs_search
 @pytest.mark.parametrize(("text", "ending"), [(TEXT, ""), ("The army went.", "A star fell.")])
 def test_the_server_leads_into_the_story_or_its_ending(page, begin, server, text, ending):
     begin(text, ending=ending)
@@ -138,7 +146,6 @@ def test_the_server_leads_into_the_story_or_its_ending(page, begin, server, text
     expect(story(page)).to_have_value(text[:14] + written + text[14:])
 
 
-@needs_search
 def test_the_server_rewrites_a_selection(page, begin, server):
     begin(TEXT)
     put_cursor(page, 15, 33)
@@ -150,7 +157,6 @@ def test_the_server_rewrites_a_selection(page, begin, server):
     expect(story(page)).to_have_value(TEXT[:15] + written + TEXT[33:])
 
 
-@needs_search
 def test_the_servers_search_gives_sentences_that_lost_and_its_offer_a_larger_model(page, begin, server):
     begin("The", care=3, length=24)
     write(page)

@@ -13,7 +13,6 @@ from decoding.generate import main as generate
 from tests.server.page.browser import (
     answer_with,
     as_shown,
-    needs_search,
     put_cursor,
     story,
     wait_for_status,
@@ -21,7 +20,6 @@ from tests.server.page.browser import (
 )
 
 
-@needs_search
 def test_a_first_visit_has_a_steered_example_and_fetches_nothing_from_elsewhere(page, server, sample):
     page.goto(server.url)
     wait_for_status(page, "Ready")
