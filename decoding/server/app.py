@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
-from decoding.server import limits
+from decoding.server import context, limits
 from decoding.server.channel import Inbox, Usage
 from decoding.server.errors import Refusal
 from decoding.server.guard import Access, Guard
@@ -58,6 +58,7 @@ def create_app(status: Status, access: Access) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.status = status
     app.state.watchers = set()  # A task for each request that is under way or waiting.
+    app.include_router(context.routes)
     app.include_router(routes)
     for kind in (Refusal, ValueError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refuse)

@@ -43,6 +43,7 @@ class Service:
         if name in self._presets:
             raise ValueError(f"a preset cannot have the model's own name, {name}")
         identity.freeze(model)
+        self.note_tokens = most_note_tokens(model)
         say("reading the bags, heads and controls")
         self._assets = Assets(model, assets)
         for preset in self._presets:
@@ -68,16 +69,14 @@ class Service:
         self.check_model_name(name)
         return fields.read_request(fields.over_preset(self._presets.get(name, {}), body), is_chat)
 
-    def job(self, asked: fields.Asked) -> Job:
+    def prepare(self, asked: fields.Asked) -> Work:
+        if (size := len(asked.settings.note)) > (most := limits.CHARACTERS_A_TOKEN * self.note_tokens):
+            raise ValueError(f"the note has {size:,} characters; with this model the limit is {most:,}")
         settings = chat_settings(self.model.tokenizer, asked.settings)
         if self._quantize:
             settings = settings.replace(quantize=self._quantize)
-        return Job(
-            self.model, [self._assets.goal(wish) for wish in asked.wishes], settings, asked.logprobs or 0
-        )
-
-    def prepare(self, asked: fields.Asked) -> Work:
-        return Work(self.job(asked), asked)
+        goals = [self._assets.goal(wish) for wish in asked.wishes]
+        return Work(Job(self.model, goals, settings, asked.logprobs or 0), asked)
 
     def offer(self) -> dict[str, Any]:
         """What a client can steer with, and the limits."""
@@ -103,7 +102,7 @@ class Service:
                 "require": MAX_REQUIRED,
                 "ban": MAX_BANNED,
                 "phrase_characters": MAX_PHRASE_CHARACTERS,
-                "note_tokens": most_note_tokens(self.model),
+                "note_tokens": self.note_tokens,
                 "logprobs": limits.LOGPROBS,
                 "body_bytes": limits.BODY_BYTES,
             },

@@ -62,6 +62,7 @@ BAD_FIELDS = [
     ({"stop": list("abcdefghijklmnopq")}, "stop takes up to 16 strings of 200 characters"),
     ({"stop": "a" * 201}, "stop takes up to 16 strings of 200 characters"),
     ({"bag_of_words": ["sky"] * 5}, "bag_of_words has 5 names; the limit is 4"),
+    ({"note": "The moon. " * 30}, "the note has 300 characters; with this model the limit is 256"),
     ({"note": "The moon. " * 20}, "with this model the limit is 16"),
     ({"prompt": [5] * 65, "echo": True, "logprobs": 1}, "with echo and logprobs the limit is 64"),
     ({"prompt": ["A", "B"], "n": 16, "max_tokens": 2000, "logprobs": 20}, "would list 1,344,000 tokens"),

@@ -45,8 +45,9 @@ export async function requestFor(settings, text, place, seed, limits) {
 }
 
 /** What the model reads of a drafted request, and the entries that are `leftOut`. */
-export async function contextFor({ prompt, note, about, tone }, entries) {
-  const context = await readContext({ prompt, note, about, tone, entries: entries.slice(0, MOST_ENTRIES).map(textOf) });
+export async function contextFor({ prompt, note, about, tone, max_tokens }, entries) {
+  const lines = entries.slice(0, MOST_ENTRIES).map(textOf);
+  const context = await readContext({ prompt, note, about, tone, max_tokens, entries: lines });
   return { ...context, leftOut: entries.filter((_, number) => !context.entries.includes(number)) };
 }
 

@@ -7,8 +7,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from decoding import generate_samples
-from decoding.server import app
-from decoding.server.context import routes as context_routes
 from tests.server.page.browser import BRIEF, STORED, as_shown, store, wait_for_status
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -32,7 +30,6 @@ window.holdStreams = (count) => {
 """
 
 expect.set_options(timeout=30_000)
-app.routes.include_router(context_routes)  # Until `create_app` includes them.
 
 
 @pytest.fixture(scope="module")

@@ -66,12 +66,16 @@ def test_the_latest_entries_get_the_room_and_the_page_shows_what_is_read(page, b
     assert (request["note"], request["prompt"]) == (note, read)
 
 
-@pytest.mark.parametrize(("steering", "room"), [({}, 64), ({"tone": "sad"}, 16)])
-def test_the_context_route_keeps_the_note_and_the_end_of_a_long_prompt(server, tiny_model, steering, room):
-    prompt, encode = "The army went to war. " * 40, tiny_model.tokenizer.encode
-    reply = server.post("/v1/context", json={"prompt": prompt, "note": "She", **steering}).json()
+@pytest.mark.parametrize("fields", [{"max_tokens": 1}, {"max_tokens": 9}, {"max_tokens": 2, "tone": "sad"}])
+def test_the_context_route_says_what_the_request_itself_reads(server, tiny_model, fields):
+    prompt, encode = "The army went to war. " * 40 + "It", tiny_model.tokenizer.encode
+    fields = fields | {"prompt": prompt, "note": "She"}
+    reply, written = server.post("/v1/context", json=fields).json(), server.post(json=fields).json()
     assert reply["cut"] + reply["prompt"] == prompt and reply["note"] == "She"
-    assert 1 + len(encode(f"She\n\n{reply['prompt']}")) == room == 1 + sum(reply["tokens"].values())
+    assert len(reply["cut"]) == written["choices"][0]["left_out"]
+    assert reply["tokens"]["prompt"] == len(encode(reply["prompt"]))
+    assert sum(reply["tokens"].values()) == written["usage"]["prompt_tokens"]
+    assert written["usage"]["prompt_tokens"] + fields["max_tokens"] == reply["limits"]["context"]
 
 
 @pytest.mark.parametrize(
