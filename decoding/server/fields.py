@@ -185,7 +185,7 @@ def _check_limits(request: _Request, length_field: str, echo: bool, is_chat: boo
 
 def _settings(request: _Request, body: Mapping[str, Any], is_chat: bool) -> Settings:
     """JSON holds no Path, and the library opens a file for nothing else, so a request can open none."""
-    options = {name: body[name] for name in _OPTION_FIELDS if name in body}
+    options = {name: body[name] for name in _OPTION_FIELDS if name in body and name != "best_of"}
     for name in ("stop", "require", "ban"):  # A client's blank form gives empty strings.
         options[name] = [string for string in getattr(request, name) if string]
     if request.length is not None:

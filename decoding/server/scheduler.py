@@ -54,11 +54,11 @@ class Scheduler:
             self._start_choices()
             if readers := self._next_readers():
                 self._read(readers)
-            else:
-                self._write()
-            for work, channel in self.requests.items():
-                with self._blamed_on([work]):
-                    work.advance(channel)
+            served = readers or self._write()
+            for work in self._open():
+                if work in served or not work.tasks:
+                    with self._blamed_on([work]):
+                        work.advance(self.requests[work])
         self._drop_closed()
 
     def _take_arrivals(self, idle_seconds: float) -> None:
@@ -100,8 +100,8 @@ class Scheduler:
         for work in readers:
             work.has_read = True
 
-    def _write(self) -> None:
-        """A row of each request, then a second one of each, and so on until the turn is full."""
+    def _write(self) -> list[Work]:
+        """A row of each request, then a second one of each, and so on until the turn is full. Says whose."""
         owners: dict[Row, Work] = {}
         memories = 0
         ready = [[(row, work) for row in work.ready_rows] for work in self._open()]
@@ -109,7 +109,7 @@ class Scheduler:
             if not owners or memories + work.job.readings <= TURN_MEMORIES:
                 owners[row], memories = work, memories + work.job.readings
         if not owners:
-            return
+            return []
         self._writing_turns = max(0, self._writing_turns - 1)
         writers = list(dict.fromkeys(owners.values()))
         self.requests = {
@@ -120,6 +120,7 @@ class Scheduler:
         for row, work in owners.items():
             if error := self.batch.errors.pop(row, None):
                 self._fail([work], error)
+        return writers
 
     def _others_write(self, readers: Sequence[Work]) -> bool:
         return any(work.ready_rows for work in self._open() if work not in readers)

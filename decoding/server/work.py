@@ -75,8 +75,6 @@ class Work:
 
     def advance(self, channel: Channel) -> None:
         """After a turn: tell the client what has come of it."""
-        if channel.is_closed:
-            return
         for choice in list(self._under_way):
             self._step(choice)
         if self._started == self._choices and not self._under_way:

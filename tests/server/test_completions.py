@@ -3,6 +3,7 @@
 import codecs
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 from decoding import About, Classifier, Control, Tone, Topic, generate_samples, generate_text
 from decoding.engine.draft import Opening
 from decoding.engine.events import Event
+from decoding.guarantees import bans
 from decoding.server.fields import read_request
 from decoding.server.replies import Reply
 
@@ -264,3 +266,28 @@ def test_the_openai_package_parses_a_reply_into_a_pydantic_model(client):
     response = client.responses.parse(input=messages, text_format=Verdict, **asked)
     assert isinstance(response.output_parsed, Verdict)
     assert reply.choices[0].message.parsed == response.output_parsed
+
+
+def test_a_chat_samples_as_its_checkpoint_recommends(service, served_model, monkeypatch):
+    monkeypatch.setattr(served_model.tokenizer, "sampling", {"greedy": True})
+    body = {"messages": [{"role": "user", "content": "War?"}], "n": 2, "best_of": 2}
+    assert service.prepare(service.read(body, is_chat=True)).job.settings.greedy
+
+
+def test_a_request_compiles_its_bans_once(complete, monkeypatch):
+    made = []
+    monkeypatch.setattr(bans, "PhraseSet", lambda own, make=bans.PhraseSet: made.append(own) or make(own))
+    complete(["The war"] * 3, n=16, max_tokens=1, ban=["orbit", "village"])
+    assert made == [("orbit", "village")]
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "weights", "size"),
+    [(16, 124e6, "1.7B"), (8, 124e6, "360M"), (2, 124e6, None), (8, 361_821_120, None), (64, 2e9, None)],
+)
+def test_the_larger_model_is_the_best_that_fits(server, served_model, monkeypatch, gigabytes, weights, size):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=gigabytes * 2**30))
+    monkeypatch.setattr(served_model, "count_params", lambda: weights)
+    name = f"HuggingFaceTB/SmolLM2-{size}"
+    expected = size and {"name": name, "command": f"gpt-keras serve --model {name}"}
+    assert server.get("/v1/steering").json()["larger_model"] == expected
