@@ -44,6 +44,8 @@ def good_request(draw: random.Random, offer: dict[str, Any]) -> dict[str, Any]:
         {"ban": draw.sample(WORDS, 3)},
         {"logprobs": 5, "frequency_penalty": 0.5},
         {"n": 2},
+        {"search": 2},
+        {"echo": True, "logprobs": 1, "prompt": words(8)},
     ]
     fields = {"prompt": words(40), "max_tokens": draw.randint(1, 6), "seed": draw.randrange(2**31)}
     for extra in draw.sample(extras, draw.randint(0, 2)):

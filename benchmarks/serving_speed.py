@@ -23,7 +23,7 @@ from data.download import SAMPLE
 from gpt_keras_common.commands import load_tensorflow
 
 Fields = dict[str, Any]
-LENGTH, STORY_TOKENS = 50, 800
+LENGTH, STORY_TOKENS, ROUNDS = 50, 800, 5
 # Model-written. Each request gets a prompt that the server has not seen, so that it has to read it.
 _WHO = ("My uncle", "Her neighbour", "The mayor", "A stranger", "Our teacher", "One sailor", "His niece")
 _WHAT = ("opened the door", "wrote a letter", "looked at the map", "came home late", "told us why")
@@ -91,6 +91,50 @@ def first_tokens(address: str, kinds: dict[str, Fields]) -> None:
         row(name, f"{first[0]:.2f} s", f"{median:.2f} s", milliseconds_a_token(first))
 
 
+def beside_the_library(address: str, model_name: str) -> None:
+    """The same texts from both, in turns. A token's time includes its share of reading the prompt."""
+    import decoding
+    import gpt_keras
+
+    model = gpt_keras.load(model_name)
+
+    def milliseconds(about: list[str]) -> tuple[float, float]:
+        fields, started = request({"about": about, "min_length": LENGTH}), time.perf_counter()
+        served.stream(address, fields)
+        between = time.perf_counter()
+        options = {"length": LENGTH, "min_length": LENGTH, "seed": fields["seed"], "top_p": fields["top_p"]}
+        decoding.generate_text(model, fields["prompt"], steer=list(map(decoding.About, about)), **options)
+        return 1000 * (between - started) / LENGTH, 1000 * (time.perf_counter() - between) / LENGTH
+
+    header(f"A token, median of {ROUNDS} texts", "Served", "In the library", "Ratio")
+    for name, about in {"unsteered": [], "a description": ["the desert"]}.items():
+        milliseconds(about)  # The library compiles its programs.
+        rounds = [milliseconds(about) for _ in range(ROUNDS)]
+        ours, library = map(statistics.median, zip(*rounds, strict=True))
+        row(name, f"{ours:.1f} ms", f"{library:.1f} ms", f"{ours / library:.2f}")
+
+
+def beside_a_load(address: str, story: str) -> None:
+    """How much longer five tokens take while one large request is under way."""
+
+    def seconds() -> float:
+        return statistics.median(
+            served.stream(address, request({"min_length": 5}, 5)).arrivals[-1] for _ in range(3)
+        )
+
+    loads: dict[str, Fields] = {
+        "16 choices": {"n": 16, "max_tokens": 2048, "min_length": 2048},
+        "a long story with eight descriptions": {"prompt": story, "about": [f"day {n}" for n in range(8)]},
+        "scoring long stories": {"prompt": [f"{n}. {story}" for n in range(16)], "echo": True, "logprobs": 1},
+    }
+    header("Five tokens, beside", "Median of three", "Times the wait alone")
+    row("nothing", f"{(alone := seconds()):.2f} s", "1.0")
+    for name, fields in loads.items():
+        with served.post(address, json=request(fields) | {"stream": True}) as response:
+            response.raise_for_status()
+            row(name, f"{(beside := seconds()):.2f} s", f"{beside / alone:.1f}")
+
+
 def long_story(address: str, story: str, name: str, fields: Fields) -> None:
     header(f"A long story, {name}", "Its tokens", "Not read again", "First token", "Each later token")
     for turn in ("opened", "going on", "going on after a typed sentence"):
@@ -117,6 +161,7 @@ def clients(address: str, mixes: dict[str, list[Fields]]) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="gpt2", help="gpt2, or a model tuned from it")
+    parser.add_argument("--no_llama", action="store_true", help="leave out llama.cpp")
     args = parser.parse_args(argv)
     load_tensorflow()
     from gpt_keras.formats import pretrained
@@ -130,7 +175,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         first_tokens(ours.address, KINDS)
         long_story(ours.address, story, "with a description", KINDS["a description"])
         clients(ours.address, {"eight descriptions": DESCRIBED, "every kind": MIXED, "unsteered": [{}] * 8})
+        beside_the_library(ours.address, args.model)
+        beside_a_load(ours.address, story)
 
+    if args.no_llama:
+        return
     if not (shutil.which("llama-server") and importlib.util.find_spec("gguf")):
         print("\nllama.cpp is not installed, and is left out.")
         return
