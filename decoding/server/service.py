@@ -111,7 +111,7 @@ class Service:
     def _warm_up(self) -> None:
         """A token for each kind of goal and each number of rows, so that few requests wait for a compiler."""
         bags, heads, controls = (self._assets.goals[kind] for kind in ("bag_of_words", "discrim", "control"))
-        kinds = [
+        kinds: list[dict[str, Any]] = [
             {"about": "it"},
             *({"bag_of_words": {"name": name}} for name in list(bags)[:1]),
             *({"discrim": {"name": name}, "class_label": 0} for name in list(heads)[:1]),

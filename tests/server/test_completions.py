@@ -79,7 +79,7 @@ def test_requests_with_any_steering_run_together_and_each_gives_the_librarys_tex
         np.testing.assert_allclose(choice.logprobs.pushes, alone.pushes, atol=1e-2)
 
 
-def test_no_request_traces_or_compiles_anything(complete, monkeypatch):
+def test_no_request_traces_a_program(complete, monkeypatch):
     from tensorflow.python.framework import func_graph
 
     traced = []
