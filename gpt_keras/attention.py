@@ -44,13 +44,13 @@ class PagedPast(NamedTuple):
             q_HGK, length = q_BHGK[row], self.lengths_B[row]
 
             def read_page(number: tf.Tensor, best: tf.Tensor, total: tf.Tensor, read: tf.Tensor) -> tuple:
-                page = self.pages_BM[row, number]
+                page_2HPK = tf.gather(self.pool_N2HPK, self.pages_BM[row, number])
                 is_filled_P = number * page_size + tf.range(page_size) < length
-                scores_HGP = _scores(q_HGK, self.pool_N2HPK[page, 0], is_filled_P)
+                scores_HGP = _scores(q_HGK, page_2HPK[0], is_filled_P)
                 new_best = tf.maximum(best, tf.reduce_max(scores_HGP, -1, keepdims=True))
                 weights_HGP, rescale = tf.exp(scores_HGP - new_best), tf.exp(best - new_best)
                 total = total * rescale + tf.reduce_sum(weights_HGP, -1, keepdims=True)
-                return number + 1, new_best, total, read * rescale + weights_HGP @ self.pool_N2HPK[page, 1]
+                return number + 1, new_best, total, read * rescale + weights_HGP @ page_2HPK[1]
 
             own_HG1 = new_scores_BHG1[row]
             start = (0, own_HG1, tf.ones_like(own_HG1), tf.broadcast_to(new_v_BH1K[row], q_HGK.shape))

@@ -10,6 +10,7 @@ from decoding.engine.reading import Reading, common_length
 from decoding.engine.row import Row
 from decoding.guarantees.sentences import CONTEXT, ends_a_sentence
 from decoding.search.search import Search, Waits
+from decoding.steering import push
 
 SHORTEST, LONGEST = 5, 40  # A candidate's tokens. "No." is too short to be judged, so it goes on.
 FIT_PADDING, MOST_FIT = 4, 1.5  # Fit is per token, as if there were this many more, and counts up to this.
@@ -73,7 +74,7 @@ class Sentences(Search):
         fresh = {token.id: token.evidence for token in tokens if token.evidence and token.id not in seen}
         for number, (guide, state) in enumerate(zip(self.job.guides, parent.states, strict=True)):
             evidence = sum(max(0.0, own[number]) for own in fresh.values())
-            rested = 1 / (1 + (float(state.shown_B[0]) / float(guide.tables.tuning.enough)) ** 2)
+            rested = float(push.rest(guide.tables.tuning, state.shown_B[0]))
             force = min(2.0, self.job.strength * abs(float(guide.tables.weight)))
             score += force * (SHOWN + (WANTED - SHOWN) * rested) * min(1.0, evidence / MOST_EVIDENCE)
 

@@ -1,8 +1,11 @@
-"""From evidence to a change of the logits. Every goal steers through this one function."""
+"""From evidence to a change of the logits. Every goal steers through these functions."""
 
 from typing import Any, NamedTuple
 
-from gpt_keras.arrays import functions_for, softmax
+from gpt_keras.arrays import functions_for
+
+REACH = 5.0  # A token gains only within about so many nats of the likeliest. Others would break the sentence.
+RISE_TOKENS = 6  # The push builds up over so many tokens, so that the prompt's own phrase can end.
 
 
 class Tuning(NamedTuple):
@@ -14,16 +17,7 @@ class Tuning(NamedTuple):
     lowering: Any  # Evidence against a token counts by this share.
     enough: Any  # The push is halved once the text has shown this much evidence,
     remembered: Any  # of which this share still counts a token later. So the push rests, and comes back.
-    reach: Any = 6.0
-    rise: Any = 6.0
-    unheat: Any = 0.0
-    spare: Any = 0.0
-
-
-def pace(tuning: Tuning, force_B: Any, shown_B: Any, count_B: Any) -> Any:
-    """[B, 1]: the share of the full push that acts on the token after `count` new ones."""
-    risen_B = functions_for(count_B).minimum((count_B + 1) / tuning.rise, 1.0)
-    return (force_B * risen_B / (1 + (shown_B / tuning.enough) ** 2))[:, None]
+    avoids: Any = 0.0  # 1 for leaving a subject: that starts at once, and lowers the text's own words too.
 
 
 def counted(tuning: Tuning, evidence_BV: Any) -> Any:
@@ -38,14 +32,19 @@ def push(tuning: Tuning, evidence_BV: Any, logits_BV: Any, used_BV: Any) -> Any:
     xp = functions_for(logits_BV)
     for_BV, against_BV = xp.maximum(evidence_BV, 0.0), xp.maximum(-evidence_BV, 0.0)
     likely_BV = logits_BV + for_BV
-    is_plausible_BV = (1 + xp.tanh(tuning.reach + likely_BV - xp.max(likely_BV, -1, keepdims=True))) / 2
-    # A token that the text has gains nothing, so steering cannot feed a loop.
-    gain_BV = xp.where(used_BV, 0.0, is_plausible_BV * for_BV)
-    against_BV *= xp.where(used_BV, 1 - tuning.spare, 1.0)
-    out = tuning.scale * (gain_BV - tuning.lowering * against_BV)
-    if not tuning.unheat:
-        return out
-    p = softmax(logits_BV)
-    c = logits_BV - xp.sum(p * logits_BV, -1, keepdims=True)
-    slope = xp.minimum(xp.sum(p * c * out, -1) / (xp.sum(p * c * c, -1) + 1e-3), 0.0)
-    return out - tuning.unheat * slope[:, None] * c
+    plausible_BV = (1 + xp.tanh(REACH + likely_BV - xp.max(likely_BV, -1, keepdims=True))) / 2
+    gain_BV, loss_BV = plausible_BV * for_BV, tuning.lowering * against_BV
+    # A token that the text has gains nothing, so steering cannot feed a loop. Nor does it lose, so that the
+    # text keeps its people and things.
+    return tuning.scale * xp.where(used_BV, -tuning.avoids * loss_BV, gain_BV - loss_BV)
+
+
+def pace(tuning: Tuning, force_B: Any, shown_B: Any, count_B: Any) -> Any:
+    """[B, 1]: the share of the full push that acts on the token after `count` new ones."""
+    risen_B = functions_for(count_B).minimum((count_B + 1) / RISE_TOKENS + tuning.avoids, 1.0)
+    return (force_B * risen_B * rest(tuning, shown_B))[:, None]
+
+
+def rest(tuning: Tuning, shown: Any) -> Any:
+    """From 1, while the text has shown nothing of the goal, down toward 0."""
+    return 1 / (1 + (shown / tuning.enough) ** 2)
