@@ -8,15 +8,17 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpt_keras_common.lists import read_phrases, without_bullet
+from gpt_keras_common.lists import MAX_PHRASE_FILE_BYTES, read_phrases, without_bullet
 from gpt_keras_common.phrases import whole_words
-from gpt_keras_common.text import UNSPACED, first_few
+from gpt_keras_common.tables.spreadsheets import SPREADSHEET_KINDS
+from gpt_keras_common.text import UNSPACED, decode_text, first_few, kind_of, read_bytes
 
 MAX_ENTRIES = 5000
 MAX_ENTRY_CHARACTERS = 60
 _FOLDER = Path(__file__).parent / "assets" / "words"
 
 _LINKING_WORDS = {"a", "an", "the", "of", "and", "in", "on", "to", "for", "at", "with", "is"}
+_NAMES_A_LIST = re.compile(r"\b(?:words|keywords|names|terms|phrases|list)\b", re.IGNORECASE)
 _WEIGHT = re.compile(r"(?:: ?| )\d*\.?\d+\Z")
 
 
@@ -34,7 +36,7 @@ def read_bag(name_or_path: str | os.PathLike[str]) -> list[str]:
     else:
         raise ValueError(f"unknown bag {name!r}: not a file, nor one of {', '.join(shipped())}")
     what = f"the bag {name}"
-    entries = _without_weights(read_phrases(path), what)
+    entries = _without_heading(_without_weights(read_phrases(path), what), path, what)
     return clean_bag(_split_at_spaces(_without_sentence(entries), what), what)
 
 
@@ -90,10 +92,34 @@ def _without_weights(entries: list[str], what: str) -> list[str]:
     return words
 
 
+def _without_heading(entries: list[str], path: Path, what: str) -> list[str]:
+    """A line of entries may open with one, like "Space words: planet, orbit". A title keeps its colon."""
+    heading, _, first = entries[0].partition(": ")
+    if not first:
+        return entries
+    is_heading = bool(_NAMES_A_LIST.search(heading))
+    if not is_heading and _share_a_line(entries[:2], path) and ": " not in "\n".join(entries[1:]):
+        is_heading = (
+            first[0].islower() or entries[-1].endswith(".") or entries[-1].startswith(("and ", "or "))
+        )
+        if not is_heading:
+            message = f"{what}: {entries[0][:MAX_ENTRY_CHARACTERS]!r} is read as one entry"
+            warnings.warn(f"{message}; if it opens with a heading, take that out", stacklevel=1)
+    return [first, *entries[1:]] if is_heading else entries
+
+
+def _share_a_line(entries: list[str], path: Path) -> bool:
+    """Whether they stand side by side in the file, and not in quotes."""
+    if len(entries) < 2 or kind_of(str(path)) in SPREADSHEET_KINDS:
+        return False
+    lines = decode_text(read_bytes(path, MAX_PHRASE_FILE_BYTES), str(path)).splitlines()
+    side_by_side = re.compile(" ?[,;，；、]? ?".join(map(re.escape, entries)))
+    return any(side_by_side.search(" ".join(line.split())) for line in lines)
+
+
 def _without_sentence(entries: list[str]) -> list[str]:
-    """A list may be typed as a sentence, like "Space words: planet, orbit, and comet."."""
-    is_sentence = len(entries) > 1 and (entries[-1].endswith(".") or entries[-1].startswith(("and ", "or ")))
-    *others, last = [re.sub(r"\A[^:]+: ", "", entries[0]), *entries[1:]] if is_sentence else entries
+    """A list may end as a sentence does, like "planet, orbit, and comet."."""
+    *others, last = entries
     last = re.sub(r"\A(?:and|or) ", "", last) if others else last
     is_abbreviation = last.count(".") > 1 or any(entry.endswith(".") for entry in others)
     return [*others, last if is_abbreviation else last.removesuffix(".")]

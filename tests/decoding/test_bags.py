@@ -15,6 +15,8 @@ def bag(tmp_path, content):
         "['sail', 'Nile']",
         "- **sail**\n- **Nile**",
         "Boat words: sail, and Nile.",
+        "Boats: sail, Nile",
+        "Boat words: sail\nNile",
         '"sail" "Nile"',
         "['sail']\n['Ni\u200ble']",
         "word,count\nsail,3\nNile,1",
@@ -30,12 +32,36 @@ def test_a_lists_own_signs_are_no_part_of_its_words(tmp_path, content):
         ("sail mast keel deck", "each is an entry", ["sail", "mast", "keel", "deck"]),
         ("all hands on deck", "read as one phrase", ["all hands on deck"]),
         ("sail mast keel", "read as one phrase", ["sail mast keel"]),
+        ("Dune: 2, alien", "read as one entry", ["Dune: 2", "dune: 2", "alien"]),
         ("sail: 0.9\nmast: 2", "number after each entry", ["sail", "mast"]),
     ],
 )
 def test_a_doubtful_reading_draws_a_notice(tmp_path, content, notice, entries):
     with pytest.warns(UserWarning, match=notice):
         assert bag(tmp_path, content) == entries
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Mission: Impossible\nStar Wars\nAlien\n",
+        "Alien\nMission: Impossible",
+        "Mission: Impossible\nAlien\nMonsters Inc.",
+        "- Mission: Impossible,\n- Alien,\n- Jaws,",
+        "Mission: Impossible, Alien: Covenant, and Jaws.",
+        '"Mission: Impossible", Alien, and Jaws.',
+        "Title list: Mission: Impossible, Alien",
+        "word,count\nMission: Impossible,3\nAlien,1",
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_title_keeps_its_colon(tmp_path, content):
+    assert "Mission: Impossible" in bag(tmp_path, content)
+
+
+@pytest.mark.parametrize("content", ["Heroes: Ann, Bo.", "Heroes: Ann, and Bo", "Names: Ann; Bo"])
+def test_a_list_of_names_loses_its_heading(tmp_path, content):
+    assert bag(tmp_path, content) == ["Ann", "ann", "Bo", "bo"]
 
 
 @pytest.mark.parametrize("content", ["大海，帆船、灯塔。", "大海 帆船\u3000灯塔"])
