@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from gpt_keras import Memory, Transformer
@@ -51,8 +52,7 @@ class Loss:
         try:
             loss_B = self.function(step, *inputs)
         except (NotImplementedError, TypeError, AttributeError) as error:
-            # TensorFlow has no one class for the errors of asking a traced tensor for its value.
-            if "ymbolic" in str(error):
+            if _took_a_tensor_for_an_array(error):
                 raise ValueError(_NOT_TENSORFLOW) from None
             raise
         if not tf.is_tensor(loss_B):
@@ -60,6 +60,13 @@ class Loss:
         if not loss_B.shape.is_compatible_with(step.hidden.shape[:1]):
             raise ValueError(f"an attribute's loss must give one value a row, got the shape {loss_B.shape}")
         return loss_B
+
+
+def _took_a_tensor_for_an_array(error: Exception) -> bool:
+    """TensorFlow has no one class for the errors of asking a traced tensor for its value."""
+    if isinstance(error, AttributeError):
+        return tf.is_tensor(error.obj) and error.name in ("numpy", *dir(np.ndarray))
+    return "symbolic" in str(error).lower() and "not callable" not in str(error)
 
 
 class Text(NamedTuple):
