@@ -88,7 +88,8 @@ def with_entries(entries: Entries, push_BV: tf.Tensor, pace_B1: tf.Tensor, conte
 
     # An entry is offered only until it is written once, so this cannot feed a loop.
     is_written_BN = tf.reduce_all(text_has(entries.whole_NM), -1)
-    offered_BV = pace_B1 * by_token(tf.where(is_written_BN, 0.0, entries.offer_N))
+    is_just_begun_BN = (entries.after_NM[:, 0] == _NONE) & (entries.next_N == context.recent_BM[:, :1])
+    offered_BV = pace_B1 * by_token(tf.where(is_written_BN | is_just_begun_BN, 0.0, entries.offer_N))
     toward_BV = tf.where(offered_BV > 0, tf.maximum(push_BV, offered_BV), push_BV)
 
     # Pieces that were raised by r nats would have come anyway with a chance of exp(-r). With that chance the
@@ -99,8 +100,7 @@ def with_entries(entries: Entries, push_BV: tf.Tensor, pace_B1: tf.Tensor, conte
     has_unwritten_B1 = tf.reduce_any(unwritten_BV > 0, -1, keepdims=True)
     raised_BV = tf.where(has_unwritten_B1, unwritten_BV, by_token(raised_BN))
     # After the entry "black", nothing is due to "black hole".
-    ends_N = entries.is_last_N & (entries.after_NM[:, 0] == _NONE)
-    has_ended_B1 = tf.reduce_any(ends_N & (entries.next_N == context.recent_BM[:, :1]), -1, keepdims=True)
+    has_ended_B1 = tf.reduce_any(is_just_begun_BN & entries.is_last_N, -1, keepdims=True)
     rivals_B1 = tf.maximum(tf.reduce_sum(tf.sign(raised_BV), -1, keepdims=True), 1.0)
     log_odds_BV = tf.math.log(tf.math.expm1(tf.where(has_ended_B1, 0.0, raised_BV)) / rivals_B1)
     rest_B1 = tf.reduce_logsumexp(context.logits_BV + toward_BV, -1, keepdims=True)
