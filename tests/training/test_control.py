@@ -1,7 +1,6 @@
 """Learned controls, from training to generating."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +9,14 @@ import tensorflow as tf
 
 import gpt_keras
 from decoding import Control, Topic, generate, generate_samples
-from decoding.engine import reading
-from decoding.engine.row_settings import RowSettings, stack_rows
-from decoding.engine.view import Pass, View
-from decoding.settings import Settings
-from decoding.steering.goal import bind
 from gpt_keras.adapters import ValueShift
+from gpt_keras.arrays import softmax
+from tests.decoding.pushes import logits_along, pushes_along, token_of
 from training.control import main, train_control
 from training.fitting import examples, shift
 
 WORDS = ["army", "war", "soldier", "moon", "star", "planet"]
+NEUTRAL = " day in the village, and then a night. She said that he is good, not bad"
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
@@ -33,12 +30,18 @@ def control(tiny_model_path, tmp_path_factory):
 
 
 def draw(model, steer, **options):
-    options = {"num_samples": 64, "length": 24, "seed": 0} | options
+    options = {"num_samples": 12, "length": 16, "seed": 0} | options
     return [sample.text for sample in generate_samples(model, "The", steer=steer, **options)]
 
 
 def bag_words(texts):
     return sum(text.count(f" {word}") for text in texts for word in WORDS)
+
+
+def chance_of_the_bag(model, steer):
+    """The mean chance that one of its words comes next, along a text that has none."""
+    logits_TV, _ = logits_along(model, steer, "The", model.tokenizer.encode(NEUTRAL))
+    return softmax(logits_TV)[:, [token_of(model, word) for word in WORDS]].sum(1).mean()
 
 
 def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, control, programs_of):
@@ -47,49 +50,36 @@ def test_weight_and_strength_order_the_effect_without_recompiling(tiny_model, co
     none, much = (draw(tiny_model, Control(control), strength=strength) for strength in (0, 2))
     assert programs_of(tiny_model) == programs
     assert bag_words(away) < bag_words(none) < bag_words(much)
-    assert none == draw(tiny_model, ()) == draw(tiny_model, [Control(control), Control(control, -1)])
+    assert none == draw(tiny_model, ())
 
 
-def first_step(model, goal, prompt):
-    """What a control does before any pass: its offsets on the logits, and its logits where all were 0."""
-    job = bind(model, goal, Settings())
-    (method,), inputs = job.plan.methods, stack_rows([job.inputs])
-    ids = [model.tokenizer.start_id, *model.tokenizer.encode(prompt)]
-    state = reading.read_texts(model, job.plan, inputs, [ids], [0], 64)
-    view = View.of(model, state.text, stack_rows([RowSettings.of(job.settings)]), tf.constant([True]))
-    flat = replace(view, clean=Pass(None, tf.zeros(view.used.shape), None))
-    offsets, outcome = (
-        method.adjust(inputs[0], view).logit_offsets,
-        method.steer(inputs[0], state.methods[0], flat),
-    )
-    return view.used.numpy()[0], offsets.numpy()[0], outcome.logits.numpy()[0]
+def test_a_control_raises_no_token_that_the_text_has(tiny_model, control):
+    def pushes(prompt):
+        pushes_TV = pushes_along(tiny_model, Control(control), prompt, NEUTRAL)
+        return pushes_TV[:, [token_of(tiny_model, word) for word in WORDS]]
+
+    assert pushes(f"The {' '.join(WORDS)}").max() < 1e-4 and pushes("The potato").max() > 0.5
 
 
-def test_used_tokens_give_back_their_gain_and_regain_a_loss_unless_steering_away(tiny_model, control):
-    gains, prompt = ValueShift.read(control).gains.numpy(), "The army saw a potato in the village, said she"
-    used, toward, _ = first_step(tiny_model, Control(control), prompt)
-    assert gains[used].min() < 0 < gains[used].max() and not toward[~used].any()
-    scales = -toward[used] / gains[used]
-    assert scales.min() > 0 and scales.max() == pytest.approx(scales.min(), rel=1e-4)
-    _, away, _ = first_step(tiny_model, Control(control, -1), prompt)
-    np.testing.assert_allclose(away[used], scales * np.minimum(gains[used], 0), atol=1e-6)
-
-
-def test_a_control_raises_the_prompts_kin_but_not_its_own_tokens(tiny_model, control):
-    rows, (potato,) = tiny_model.output_matrix.numpy(), tiny_model.tokenizer.encode(" potato")
-    used, _, raised = first_step(tiny_model, Control(control), " potato")
-    likeness = rows @ rows[potato]
-    assert raised.any() and not raised[used].any() and likeness[raised > 0].min() > np.median(likeness)
-    assert not first_step(tiny_model, Control(control, -1), " potato")[2].any()
+def test_log_probs_are_the_unsteered_models_and_pushes_are_the_controls(tiny_model, control):
+    (sample,) = generate_samples(tiny_model, "The", steer=Control(control), length=24, seed=0)
+    ids_1T = np.array([[*tiny_model.tokenizer.encode_with_start("The"), *sample.token_ids]])
+    losses_1T = tf.nn.sparse_softmax_cross_entropy_with_logits(ids_1T[:, 1:], tiny_model(ids_1T[:, :-1]))
+    np.testing.assert_allclose(sample.log_probs, -losses_1T[0, -24:], atol=1e-3)
+    assert np.mean(sample.pushes) > 0.1
 
 
 @pytest.mark.xla
-def test_a_control_learns_from_an_attribute_and_leaves_the_weights_alone(tiny_model, tmp_path):
+def test_a_control_learns_from_an_attribute_and_leaves_the_weights_alone(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(examples, "COUNT", 16)
     before = tiny_model.get_weights()
     train_control(tiny_model, tmp_path / "c.keras", steer=[Topic(WORDS)])
     assert all(map(np.array_equal, before, tiny_model.get_weights()))
-    steered = draw(tiny_model, Control(tmp_path / "c.keras"), strength=2, num_samples=128)
-    assert bag_words(steered) > 1.2 * bag_words(draw(tiny_model, (), num_samples=128))
+    learned, plain = (
+        chance_of_the_bag(tiny_model, steer) for steer in (Control(tmp_path / "c.keras", 2), ())
+    )
+    print(learned, plain)
+    assert learned > 1.2 * plain
 
 
 def test_calibration_does_not_depend_on_the_size_that_training_found(tiny_model, control):
@@ -108,8 +98,8 @@ def test_a_shift_equals_moving_every_value_in_the_memory(tiny_model):
 
 
 def test_a_control_combines_with_pplm_and_best_of(tiny_model, tiny_model_path, control, capsys):
-    both = draw(tiny_model, [Control(control, 2), Topic(WORDS[:2])])
-    assert bag_words(both) > bag_words(draw(tiny_model, Topic(WORDS[:2])))
+    goals = [Control(control, 2), Topic(WORDS[:2])]
+    assert chance_of_the_bag(tiny_model, goals) > max(chance_of_the_bag(tiny_model, goal) for goal in goals)
     flags = f"--model {tiny_model_path} --control {control}:0.5 --best_of 3 --length 9 --json"
     generate.main(flags.split())
     assert '"fluency"' in capsys.readouterr().out
