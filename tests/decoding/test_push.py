@@ -54,12 +54,23 @@ def test_tokens_without_evidence_get_nothing_however_likely_they_are(tuning):
     assert added[logits < -3].min() > 0 and not added[logits >= -3].any()
 
 
-def test_the_push_builds_up_rests_and_is_in_proportion_to_its_force(tuning):
-    tuning = tuning._replace(rise=4.0)
+def test_the_push_rests_and_is_in_proportion_to_its_force(tuning):
     assert [pace(tuning, force) for force in (0, 1, 4)] == [0, 1, 4] and pace(tuning, 0, shown=3) == 0
-    assert [pace(tuning, count=count) for count in range(5)] == [0.25, 0.5, 0.75, 1, 1]
     assert pace(tuning, shown=tuning.enough) == pytest.approx(0.5)
     assert pace(tuning, shown=10 * tuning.enough) < 0.01
+
+
+def test_the_push_builds_up_unless_it_avoids_a_subject(tuning, monkeypatch):
+    monkeypatch.setattr(push, "RISE_TOKENS", 4)
+    toward, away = tuning._replace(avoids=0.0), tuning._replace(avoids=1.0)
+    assert [pace(toward, count=count) for count in range(5)] == [0.25, 0.5, 0.75, 1, 1]
+    assert pace(away, count=0) == 1
+
+
+def test_a_used_token_is_lowered_only_to_avoid_a_subject(tuning):
+    for avoids in (0.0, 1.0):
+        fresh, used = nats(tuning._replace(avoids=avoids, lowering=1.0), [-9, -9], used=[False, True])
+        assert fresh < 0 and used == avoids * fresh
 
 
 def test_tensors_get_the_push_that_arrays_get(tuning):
