@@ -56,7 +56,7 @@ _TENSORFLOW = SimpleNamespace(
 
 
 def functions_for(x: Any) -> Any:
-    return _TENSORFLOW if tf.is_tensor(x) else _NUMPY
+    return _TENSORFLOW if isinstance(x, tf.Tensor) else _NUMPY
 
 
 def softmax(logits_BV: Any) -> Any:
