@@ -25,7 +25,7 @@ TRIMMED = '"“”. '  # From both ends of a description.
 _PREFACE_TOKENS = 48  # For a description in its frame. The window is shorter by as many.
 _FRAME_TOKENS = 8  # Of those, the part that is kept for the frame.
 
-SUBJECT = Tuning(scale=4.5, noise=0.3, cap=5.0, lowering=0.5, enough=7.0, remembered=0.99)
+SUBJECT = Tuning(scale=4.5, noise=0.2, cap=5.0, lowering=0.5, enough=9.0, remembered=0.99)
 TONE = Tuning(scale=7.0, noise=0.0, cap=1.0, lowering=1.0, enough=8.0, remembered=0.95)
 AVOIDING = Tuning(scale=4.0, noise=0.2, cap=3.0, lowering=1.0, enough=20.0, remembered=0.95, avoids=1.0)
 OWN_WORDS = 0.6  # The description's own words get this share of the push, or the text would only name it.
