@@ -38,7 +38,7 @@ class Row:
         self.states = [guide.start(job.model.config.width) for guide in job.guides]
         self.norms_L = np.zeros(job.model.config.layers, np.float32)  # Of the published PPLM's gradients.
 
-        # A search sets these: when the row is to wait, what to add to its logits, and whether it draws at all.
+        # A search sets these: when the row is to wait, what to add to its logits, and whether it draws.
         self.pauses: Callable[[Row], bool] | None = None
         self.bias: Callable[[Row, np.ndarray], np.ndarray] | None = None
         self.draws = True
@@ -78,6 +78,22 @@ class Row:
         """What one of the memories reads."""
         return self._heads[memory] + self.ids[self._start :]
 
+    def newest(self, reading: Reading) -> int:
+        """The token that a step adds to this reading. Before any text, it is the last one of its head."""
+        has_text = len(self.ids) > self._start
+        return self.ids[-1] if has_text else self._heads[self.readings.index(reading)][-1]
+
+    def scoring(self, ids: list[int]) -> Reading:
+        """A reading that scores these ids as the text's next ones. The oldest in view make room for them."""
+        in_view, pinned = self.in_view(), self.opening.pinned
+        if (excess := len(in_view) + len(ids) - 1 - self.job.model.config.context) <= 0:
+            reading = Reading(in_view + ids, self.memories[0], len(ids), self.job.alternatives)
+        else:
+            kept = (in_view[:pinned] + in_view[pinned + excess :])[: len(in_view) - excess]
+            reading = Reading(kept + ids, None, len(ids), self.job.alternatives)
+        reading.is_kept, reading.vocab_size = False, self.draft.tokenizer.vocab_size
+        return reading
+
     def fork(self, variant: int | None = None, keep: int | None = None) -> "Row":
         """A row that shares this one's past, or its first `keep` new tokens. Each variant draws otherwise."""
         twin = copy.copy(self)
@@ -102,8 +118,8 @@ class Row:
     def add(self, token: Token, logits_V: np.ndarray | None = None) -> None:
         """After a step. Given the clean logits, the rules hear the token, and may take tokens back."""
         count = len(self.draft)
-        for reading in self.readings:
-            reading.ids = [*reading.ids, self.ids[-1]]
+        for number, reading in enumerate(self.readings):
+            reading.ids = self.in_view(number)
         self.draft.add(token)
         self.ids.append(token.id)
         if logits_V is not None:
@@ -138,5 +154,5 @@ class Row:
 
 
 def newest_kept(window: int, pinned: int = 1) -> int:
-    """Positions are absolute, so a text that outgrows the window is read anew from its last three quarters."""
+    """Positions are absolute, so a text that outgrows the window is read anew: its last three quarters."""
     return max(window * 3 // 4 + 1 - pinned, (window - pinned) // 2, 1)

@@ -47,7 +47,7 @@ def _run_newest(rows: Sequence[Row], pool: PagePool, passes: Passes) -> list[lis
     hidden: dict[Row, list[np.ndarray]] = {row: [] for row in rows}
     for first in range(0, len(readings), ROW_COUNTS[-1]):
         owners, some, shifts_R = zip(*readings[first : first + ROW_COUNTS[-1]], strict=True)
-        ids_R = np.array([row.ids[-1] for row in owners], np.int32)
+        ids_R = np.array(list(map(Row.newest, owners, some)), np.int32)
         output = passes.step(pool, [reading.memory for reading in some], ids_R, np.stack(shifts_R))
         for row, reading, hidden_1D, entries_1L2HK in zip(owners, some, *output, strict=True):
             reading.memory = pool.append(reading.memory, hidden_1D, entries_1L2HK)
