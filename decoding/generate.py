@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -58,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     settings = Settings(**flags.options(parser, args)).seeded()
     if args.interactive and (args.json or args.prompts or settings.num_samples > 1):
         parser.error("--interactive writes one story, so it takes no --json, --prompts or --num_samples")
-    if args.interactive and args.chat:
-        parser.error("--interactive writes a story, so it takes no --chat")
+    if args.interactive and (args.chat or args.suffix):
+        parser.error("--interactive writes a story on from its end, so it takes no --chat or --suffix")
 
     if args.prompts and not args.uncond:
         rows = read_prompt_rows(args.prompts, settings)
@@ -76,6 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     calls = [_Call(row.texts, [*steer, *row.goals()], row.settings) for row in rows]
     _check_with_tokenizer(args.model, [call.settings for call in calls])
     model = gpt_keras.load(args.model, dtype=args.precision)
+    _tell_of_long_prompts_once()
     # This writes nothing yet, but it checks the goals against the model before anything is printed.
     progress = args.verbosity != "quiet"
     results = [
@@ -94,6 +96,20 @@ def main(argv: Sequence[str] | None = None) -> None:
             _print(model, call, samples, args, is_only_call=len(calls) == 1)
 
 
+def _tell_of_long_prompts_once() -> None:
+    """A prompt is given to the library more than once, and so is a story as it grows."""
+    from decoding.search.run import LongPromptWarning
+
+    show = warnings.showwarning
+
+    def show_once(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        show(message, category, *place)
+        if category is LongPromptWarning:
+            warnings.simplefilter("ignore", category)
+
+    warnings.showwarning = show_once  # type: ignore[assignment]
+
+
 def _check_with_tokenizer(model_name: str, all_settings: Sequence[Settings]) -> None:
     """Before the weights, which may have to be downloaded."""
     from decoding.guarantees.required import check_fit
@@ -103,8 +119,7 @@ def _check_with_tokenizer(model_name: str, all_settings: Sequence[Settings]) -> 
         return
     tokenizer = load_tokenizer(model_name)
     for settings in all_settings:
-        if not settings.runs_until_it_ends:
-            check_fit(tokenizer, settings)
+        check_fit(tokenizer, settings)
         if settings.chat:
             tokenizer.encode_chat([{"role": "user", "content": ""}])
 
@@ -117,6 +132,7 @@ def _print(
     is_only_call: bool,
 ) -> None:
     import decoding
+    from decoding.engine.openings import chat_settings
 
     prompts, steer, settings = call
     if verbose := args.verbosity.endswith("verbose"):
@@ -127,9 +143,12 @@ def _print(
             fields = {name: value for name, value in asdict(sample).items() if value is not None}
             display.show(json.dumps(fields))
     elif compared or verbose or not is_only_call or len(prompts) * settings.num_samples > 1:
-        plain: dict[str, Any] = settings.unsteered() | {"num_samples": 1}
+        plain: dict[str, Any] = chat_settings(model.tokenizer, settings).unsteered() | {"num_samples": 1}
         baselines = decoding.generate_samples(model, prompts, **plain) if compared else None
         _list(samples, baselines, call, coloured=args.colorama or display.wants_colour())
+    elif settings.choice:
+        sample = next(samples)  # Its prompt has the space that the answer needs.
+        print(_shown_before(sample.prompt, settings) + display.printable(sample.text))
     else:
         print(_shown_before(prompts[0], settings), end="", flush=True)
         for piece in decoding.stream_text(model, prompts[0], steer=steer, **settings.as_options()):

@@ -1,29 +1,14 @@
 """The options of one call, checked together, and what follows from them. Nothing here needs TensorFlow."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from decoding.guarantees.checks import MAX_BANNED, MAX_PHRASE_CHARACTERS, MAX_REQUIRED, check_guarantees
-from decoding.options import (
-    CLASSIC,
-    MAX_LENGTH,
-    MAX_NGRAM,
-    MAX_PROMPT_CHARACTERS,
-    MAX_SAMPLES,
-    OPTIONS,
-    RANGES,
-    Options,
-    Steering,
-    check_text,
-)
+from decoding.guarantees.checks import check_guarantees
+from decoding.guarantees.joins import opens_a_sentence
+from decoding.options import CLASSIC, MAX_LENGTH, MAX_SAMPLES, OPTIONS, Options, Steering, check_text
 from decoding.validation import Number, one_line_errors
 from gpt_keras_common.checks import suggestion
-
-__all__ = [
-    "CLASSIC", "MAX_BANNED", "MAX_NGRAM", "MAX_PHRASE_CHARACTERS", "MAX_PROMPT_CHARACTERS", "MAX_REQUIRED",
-    "RANGES", "WEIGHTS", "Settings", "check_prompts", "check_weight",
-]  # fmt: skip
 
 WEIGHTS = Number(-100, 100)
 # What other libraries call our options.
@@ -49,10 +34,6 @@ class Settings(Options):
             super().__init__(**given)
         object.__setattr__(self, "_given", frozenset(given))
         self._check_together()
-
-    @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> "Settings":
-        return cls(**options)
 
     def given(self, name: str) -> bool:
         """Whether the caller gave this option, even if its value is the default."""
@@ -91,8 +72,9 @@ class Settings(Options):
             raise ValueError("beam search does not sample, so it takes no temperature, top_k, top_p or min_p")
         if self.logit_bias or self.counts_tokens:
             raise ValueError("beam search takes no logit_bias, presence_penalty or frequency_penalty")
-        if self.suffix:
-            raise ValueError("beam search takes no suffix")
+        for name in ("suffix", "json_schema", "regex", "choice"):
+            if getattr(self, name) not in (None, "", ()):
+                raise ValueError(f"beam search takes no {name}; sample or decode greedily")
 
     @property
     def runs_until_it_ends(self) -> bool:
@@ -101,12 +83,9 @@ class Settings(Options):
         return has_own_end and not self.given("length")
 
     @property
-    def stops(self) -> tuple[str, ...]:
-        return self.stop
-
-    @property
-    def bans(self) -> tuple[str, ...]:
-        return self.ban
+    def ends_with_a_sentence(self) -> bool:
+        """Before a suffix, it is the suffix that says whether the text has to."""
+        return opens_a_sentence(self.suffix) if self.suffix else self.whole_sentences
 
     @property
     def samples_at_random(self) -> bool:

@@ -20,7 +20,7 @@ _COPIED_SLOTS = 4096  # A pass that reads copies its rows' memories. It takes no
 
 
 class Batch:
-    """One thread uses it. A task that fails is noted in `errors`, and does not touch the others."""
+    """One thread uses it. A row that fails is in `errors` until the next `write`, and touches no other."""
 
     def __init__(self, pool: PagePool, passes: Passes, cached_tokens: int) -> None:
         self.pool, self.passes, self.cache = pool, passes, PrefixCache(cached_tokens)
@@ -30,23 +30,20 @@ class Batch:
         """Read or score about so many tokens for the first tasks that need it, in one pass. Says how many."""
         readings = [reading for task in tasks for reading in _readings(task) if reading.is_waiting]
         chosen: list[Reading] = []
-        for reading in readings:
+        for number, reading in enumerate(readings):
             self._look_up(reading)
             if not reading.unread:
                 if reading.is_waiting and not chosen:
-                    return self._score(reading, min(most_tokens, ROW_COUNTS[-1]))
+                    return self._score(readings[number:], min(most_tokens, ROW_COUNTS[-1]))
             elif not any(other.ids == reading.ids for other in chosen):  # That one will find it in the cache.
-                together = [*chosen, reading]
-                longest, slots = max(r.unread for r in together), max(r.memory.length for r in together)
-                if chosen and (
-                    len(together) * longest > most_tokens or len(together) * slots > _COPIED_SLOTS
-                ):
+                if chosen and not _fit_in_a_pass([*chosen, reading], most_tokens):
                     break
-                chosen = together
+                chosen.append(reading)
         return self._read(chosen, most_tokens) if chosen else 0
 
     def write(self, rows: Sequence[Row]) -> None:
         """One token for each of these rows, which have been read."""
+        self.errors.clear()
         for row, finish in zip(rows, step.step(rows, self.pool, self.passes), strict=True):
             with self._blamed_on(row):
                 finish()
@@ -77,13 +74,18 @@ class Batch:
                 self.cache.keep(reading.ids, reading.memory)
         return ids_RT.size
 
-    def _score(self, reading: Reading, most_tokens: int) -> int:
-        first = len(reading.ids) - reading.scored + len(reading.tokens)
-        targets = reading.ids[first : first + most_tokens]
-        hidden_TD = self.pool.hidden(reading.memory.first(first - 1 + len(targets)), first - 1)
-        log_probs_TV = penalties.log_softmax(self.passes.logits(hidden_TD))[:, : reading.vocab_size]
-        pairs = zip(targets, log_probs_TV, strict=True)
-        reading.tokens += [token_with(*pair, reading.alternatives) for pair in pairs]
+    def _score(self, readings: Sequence[Reading], most_tokens: int) -> int:
+        """The next tokens of those that have been read. They share one product with the output matrix."""
+        targets: list[tuple[Reading, int]] = []
+        hidden = []
+        for reading in dict.fromkeys(readings):
+            first = len(reading.ids) - reading.scored + len(reading.tokens)
+            if not reading.unread and (ids := reading.ids[first : first + most_tokens - len(targets)]):
+                targets += [(reading, token) for token in ids]
+                hidden.append(self.pool.hidden(reading.memory.first(first - 1 + len(ids)), first - 1))
+        log_probs_TV = penalties.log_softmax(self.passes.logits(np.concatenate(hidden)))
+        for (reading, token), log_probs_V in zip(targets, log_probs_TV, strict=True):
+            reading.tokens.append(token_with(token, log_probs_V[: reading.vocab_size], reading.alternatives))
         return len(targets)
 
     @contextmanager
@@ -96,3 +98,10 @@ class Batch:
 
 def _readings(task: Task) -> Sequence[Reading]:
     return task.readings if isinstance(task, Row) else [task]
+
+
+def _fit_in_a_pass(readings: Sequence[Reading], most_tokens: int) -> bool:
+    """Each is padded to the longest."""
+    tokens = len(readings) * max(reading.unread for reading in readings)
+    slots = len(readings) * max(reading.memory.length for reading in readings)
+    return tokens <= most_tokens and slots <= _COPIED_SLOTS

@@ -106,7 +106,7 @@ class Draft:
         self._sizes.append(len(self.text))
         self._decoders.append(decoder)
 
-        found = (self.text.find(stop, max(0, searched - len(stop) + 1)) for stop in self.settings.stops)
+        found = (self.text.find(stop, max(0, searched - len(stop) + 1)) for stop in self.settings.stop)
         if is_end:
             self.finish_reason = "end"
         elif stops_at := [position for position in found if position >= 0]:
@@ -125,7 +125,7 @@ class Draft:
         size = self._sizes[count]
         begun = [
             letters
-            for stop in self.settings.stops
+            for stop in self.settings.stop
             for letters in range(1, len(stop))
             if self._spelled.endswith(stop[:letters], 0, size)
         ]

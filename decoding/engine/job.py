@@ -75,8 +75,12 @@ def _checked(steer: Goals, settings: Settings) -> list[Goal]:
 def _search_width(settings: Settings, has_scorer: bool) -> int:
     if has_scorer and not (settings.samples_at_random or settings.choice):
         raise ValueError("a Scorer chooses among samples, so it cannot be greedy")
+    if has_scorer and settings.given("search") and settings.search == settings.best_of == 1:
+        raise ValueError("a Scorer chooses among samples, so search must be 2 or more")
     if settings.suffix and settings.best_of > 1:
         raise ValueError("a suffix implies a search by sentences, so it takes no best_of")
+    if settings.choice:
+        return 1
     is_implied = (has_scorer or settings.suffix) and settings.best_of == 1 and settings.samples_at_random
     return _IMPLIED_SEARCH if is_implied and not settings.given("search") else settings.search
 

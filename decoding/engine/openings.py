@@ -20,8 +20,7 @@ _CHARACTERS_A_TOKEN = 16  # Nearly always more than enough. So much of a long pr
 def open_all(job: Job, prompts: Sequence[str | list[int]], messages: Any = None) -> list[Opening]:
     """An opening for each prompt, or one for the messages. Token ids are read as they are."""
     tokenizer, settings = job.model.tokenizer, job.settings
-    if not settings.runs_until_it_ends:
-        check_fit(tokenizer, settings)
+    check_fit(tokenizer, settings)
     _check_ids(tokenizer, "logit_bias", list(settings.logit_bias or ()))
     note_ids = _note_ids(job.model, settings.note)
     if note_ids and settings.chat:
@@ -66,8 +65,6 @@ def _open_text(job: Job, prompt: str | list[int], note_ids: list[int]) -> Openin
             raise ValueError("a note needs a prompt of text, not of token ids")
         _check_ids(tokenizer, "a prompt", prompt)
         return _cut(job, Opening(tokenizer.decode(prompt), prompt))
-    if job.settings.choice and prompt and not prompt[-1].isspace():
-        prompt += " "  # The answer is a word of its own.
     characters = _CHARACTERS_A_TOKEN * job.window
     while True:
         opening = open_prompt(tokenizer, prompt[-characters:], job.settings.finish_word)
@@ -82,13 +79,19 @@ def _open_text(job: Job, prompt: str | list[int], note_ids: list[int]) -> Openin
 def _cut(job: Job, opening: Opening) -> Opening:
     """The pinned ids, and as much of the end as fits."""
     ids, pinned = opening.ids, opening.pinned
-    size = tokens_to_read(len(ids), job.window, job.settings.length)
+    size = tokens_to_read(len(ids), job.window, _length(job))
     if size == len(ids):
         return opening
-    end = ids[-max(1, size - pinned) :]
-    read = len(job.model.tokenizer.decode(end)) + len(opening.held_back)
-    left_out = opening.left_out + max(1, len(opening.prompt) - read)
-    return opening._replace(ids=ids[:pinned] + end, left_out=left_out)
+    decode, start = job.model.tokenizer.decode, len(ids) - max(1, size - pinned)
+    if opening.is_chat:
+        left_out = len(decode(ids[pinned:start]))
+    else:  # Only the prompt's end may have been tokenized.
+        left_out = len(opening.prompt) - len(decode(ids[start:])) - len(opening.held_back)
+    return opening._replace(ids=ids[:pinned] + ids[start:], left_out=opening.left_out + max(1, left_out))
+
+
+def _length(job: Job) -> int:
+    return job.window if job.settings.runs_until_it_ends else job.settings.length
 
 
 def _with_heads(opening: Opening, prefaces: Sequence[list[int]]) -> Opening:
@@ -106,10 +109,9 @@ def _open_chat(job: Job, messages: Any) -> Opening:
         raise ValueError("the model's chat template gave no text for these messages")
 
     whole = encode(messages)
-    has_system = messages[0]["role"] in ("system", "developer")
+    has_system = messages[0]["role"] == "system"
     system, turns = list(messages[:has_system]), list(messages[has_system:])
-    length = job.window if job.settings.runs_until_it_ends else job.settings.length
-    room = job.window + 1 - min(length, job.window // 4)  # The reply needs some.
+    room = tokens_to_read(job.window + 1, job.window, _length(job))  # The reply needs some.
     ids = whole
     if len(whole) > room and (starts := [n for n, turn in enumerate(turns) if turn["role"] == "user"]):
         fitting = bisect.bisect_left(starts, True, key=lambda n: len(encode(system + turns[n:])) <= room)
@@ -120,9 +122,8 @@ def _open_chat(job: Job, messages: Any) -> Opening:
     readings = [encode([_system_with(system, text), *turns]) for text in _prefaces(job)]
     others = readings or ([encode([_system_with(system, "x"), *turns])] if system else [])
     shared = min((len(os.path.commonprefix([ids[::-1], other[::-1]])) for other in others), default=len(ids))
-    pinned = max(1, len(ids) - shared + (ids[-shared] in tokenizer.end_ids))
-    if pinned > job.window * 3 // 4:
-        limit = job.window * 3 // 4
+    pinned = max(1, len(ids) - shared + (shared > 0 and ids[-shared] in tokenizer.end_ids))
+    if pinned > (limit := job.window * 3 // 4):
         raise ValueError(
             f"the system message is {pinned:,} tokens long; with this model the limit is {limit:,}"
         )

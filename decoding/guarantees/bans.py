@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from decoding.guarantees.checks import MAX_PHRASE_CHARACTERS
 from decoding.guarantees.rule import Redo, Rule
+from decoding.guarantees.suffix import copies
 from gpt_keras_common.phrases import PhraseSet
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _in_use: "weakref.WeakValueDictionary[tuple[str, ...], PhraseSet]" = weakref.Wea
 class Bans(Rule):
     def __init__(self, rules: "Rules") -> None:
         super().__init__(rules)
-        bans = self.draft.settings.bans
+        bans = self.draft.settings.ban + copies(self.draft)
         self.phrases = _in_use.get(bans) or _in_use.setdefault(bans, PhraseSet(bans))
 
     def objection(self) -> Redo | None:

@@ -72,15 +72,17 @@ def check_guarantees(settings: "Settings") -> None:
 
     written = {phrase: f"the required phrase {phrase!r}" for choices in needed for phrase in choices}
     for phrase, what in written.items():
-        if stop := next((stop for stop in settings.stops if stop in f" {phrase}"), None):
+        if stop := next((stop for stop in settings.stop if stop in f" {phrase}"), None):
             raise ValueError(f"{what} holds the stop string {stop!r}")
-    if settings.whole_sentences:
+    if settings.suffix and length < 2:
+        raise ValueError("a passage that leads into a suffix needs a length of 2 or more")
+    if settings.ends_with_a_sentence:
         written["."] = "a whole sentence's full stop"
-        if "." in settings.stops:
+        if "." in settings.stop:
             raise ValueError(f"{written['.']} holds the stop string '.'")
     written |= {answer: f"the choice {answer!r:.60}" for answer in settings.choice}
     written |= {name: f"the schema's key {name!r:.60}" for name in keys}
-    banned = PhraseSet(settings.bans if written else ())
+    banned = PhraseSet(settings.ban if written else ())
     for phrase, what in written.items():
         if span := banned.find(phrase):
             raise ValueError(f"{what} holds {phrase[slice(*span)]!r}, which is banned")
@@ -99,6 +101,8 @@ def _check_structure(settings: "Settings") -> list[str]:
     for name in ("stop", "min_length", "whole_sentences", "sentences", "suffix"):
         if getattr(settings, name):
             raise ValueError(f"{given[0]} decides where the text ends, so it takes no {name}")
+    if settings.choice and (settings.logit_bias or settings.logits_processor):
+        raise ValueError("choice weighs whole answers, so it takes no logit_bias or logits_processor")
     if settings.require and settings.json_schema is None:
         raise ValueError(f"require acts on free text, so {given[0]} takes none; put the phrase into that")
 

@@ -37,8 +37,8 @@ def check_fit(tokenizer: Tokenizer, settings: Settings) -> None:
     if settings.json_schema is not None or settings.regex is not None:
         check_tokenizer(tokenizer)
     phrases = _phrases(tokenizer, settings)
-    needed = sum(phrase.size for phrase in phrases) + bool(settings.whole_sentences and phrases)
-    if needed > settings.length:
+    needed = sum(phrase.size for phrase in phrases) + bool(settings.ends_with_a_sentence and phrases)
+    if needed > settings.length and not settings.runs_until_it_ends:
         raise ValueError(f"the required phrases take {needed} tokens, and length is {settings.length}")
 
 

@@ -14,6 +14,7 @@ from decoding.guarantees.required import Required
 from decoding.guarantees.rule import Redo, Rule
 from decoding.guarantees.sentence_count import SentenceCount
 from decoding.guarantees.structure import Structure
+from decoding.guarantees.suffix import CleanJoins, OpenSentence
 from decoding.guarantees.whole_sentences import WholeSentences
 
 _MOST_AVOIDED = 2000  # Tokens that may be turned down at one place before the rules count as impossible.
@@ -29,11 +30,13 @@ class Rules:
         self.draft, settings = draft, draft.settings
         wanted: dict[type[Rule], object] = {  # In the order in which they are heard.
             Healing: draft.opening.held_back,
-            Bans: settings.bans,
+            Bans: settings.ban or settings.suffix,
+            CleanJoins: settings.suffix,
             MinLength: settings.min_length,
             Required: settings.require,
             SentenceCount: settings.sentences,
-            WholeSentences: settings.whole_sentences,
+            WholeSentences: settings.ends_with_a_sentence,
+            OpenSentence: settings.suffix and not settings.ends_with_a_sentence,
             Structure: settings.json_schema is not None or settings.regex is not None,
         }
         self._rules: list[Rule] = []
@@ -118,8 +121,8 @@ class Rules:
 
     def fewest_tokens(self, to_add: int = 0) -> float:
         """How many tokens must stay if the text is to end, `to_add` more aside. Infinite if it cannot yet."""
-        required = self._find(Required)
-        return max(self.draft.settings.min_length - to_add, required.tokens_needed() if required else 0)
+        needed = [rule.tokens_needed() for rule in (self._find(Required), self._find(CleanJoins)) if rule]
+        return max(self.draft.settings.min_length - to_add, 0, *needed)
 
     def kept_tokens(self) -> int:
         """How many tokens a ban should leave if it can: those shown, required, or that finish the prompt."""
@@ -131,9 +134,20 @@ class Rules:
         sentences, structure = self._find(SentenceCount), self._find(Structure)
         return bool(sentences and sentences.is_reached()) or bool(structure and structure.is_whole())
 
+    def is_in_last_sentence(self) -> bool:
+        """Of the `sentences` that were asked for."""
+        sentences = self._find(SentenceCount)
+        return sentences is not None and sentences.is_in_the_last()
+
     def is_banned(self, text: str) -> bool:
         bans = self._find(Bans)
         return bans is not None and bans.phrases.find(text) is not None
+
+    def is_banned_across(self, before: str, after: str) -> bool:
+        """Whether a banned phrase would begin in one text and end in the next."""
+        bans = self._find(Bans)
+        span = bans and bans.phrases.find(before + after, len(before) + 1)
+        return bool(span and span[0] < len(before))
 
     def is_dictated(self) -> bool:
         """Whether a rule chose the newest token."""
@@ -147,7 +161,7 @@ class Rules:
     def tokens_to_close(self) -> int:
         """How much of the length is set aside for a last full stop, or for closing a structure."""
         structure = self._find(Structure)
-        return structure.tokens_to_close() if structure else int(self.draft.settings.whole_sentences)
+        return structure.tokens_to_close() if structure else int(self.draft.settings.ends_with_a_sentence)
 
     def _find(self, kind: type[Kind]) -> Kind | None:
         return next((rule for rule in self._rules if type(rule) is kind), None)

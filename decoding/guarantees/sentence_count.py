@@ -9,11 +9,15 @@ class SentenceCount(Rule):
 
     def is_reached(self) -> bool:
         """Whether the newest token is the first one after the sentences that were asked for."""
-        return len(self._ends) + 1 >= (self.draft.settings.sentences or 0) and self._has_new_sentence()
+        return self.is_in_the_last() and self._has_new_sentence()
+
+    def is_in_the_last(self) -> bool:
+        return len(self._ends) + 1 >= (self.draft.settings.sentences or 0)
 
     def proposal(self, log_prob: LogProb) -> Redo | None:
-        before = len(self.draft) - 1
-        if self.is_reached() and before >= self.rules.fewest_tokens():
+        before, settings = len(self.draft) - 1, self.draft.settings
+        suffix_ends_it = settings.suffix and not settings.ends_with_a_sentence
+        if self.is_reached() and before >= self.rules.fewest_tokens() and not suffix_ends_it:
             return Redo(keep=before, finish_reason="sentence")
         if self._has_new_sentence():
             self._ends += (before,)

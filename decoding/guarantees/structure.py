@@ -34,7 +34,7 @@ class Structure(Rule):
         self._is_json = settings.json_schema is not None
         self._fields = {json.dumps(name, ensure_ascii=False)[1:-1].encode() for name in settings.steer_fields}
         schema = settings.json_schema
-        if schema is not None and settings.bans:
+        if schema is not None and settings.ban:
             schema = without_values(schema, rules.is_banned)
         grammar = grammar_of(schema, settings.regex, draft.opening.held_back)
         self._start = matcher_of(draft.tokenizer, grammar)

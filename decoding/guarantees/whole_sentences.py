@@ -28,8 +28,7 @@ class _Cut(NamedTuple):
 class WholeSentences(Rule):
     def __init__(self, rules: "Rules") -> None:
         super().__init__(rules)
-        length = self.draft.settings.length
-        self._closing_start = length - max(1, min(_LONGEST_CLOSING, round(_CLOSING_SHARE * length)))
+        self._closing_start = closing_start(self.draft.settings.length)
         self._cuts: tuple[_Cut, ...] = ()  # Each is better than the one before it.
         self._is_closing = False
 
@@ -52,7 +51,7 @@ class WholeSentences(Rule):
             self._note_cut(before, log_prob)
         if draft.finish_reason != "length":
             return None
-        if ends_a_sentence(earlier + newest):
+        if ends_a_sentence(earlier + newest) and len(draft) >= self.rules.fewest_tokens():
             return Redo(keep=len(draft), finish_reason="sentence", cut_short=True)
         if not self._cuts:
             return Redo(keep=before - 1, avoid=True)
@@ -66,7 +65,7 @@ class WholeSentences(Rule):
         return count if len(self.draft) < self._closing_start else min(count, max(0, len(self.draft) - 1))
 
     def forget(self, keep: int) -> None:
-        self._cuts = tuple(cut for cut in self._cuts if cut.keep <= keep)
+        self._cuts = tuple(cut for cut in self._cuts if self.rules.kept_tokens() <= cut.keep <= keep)
         self._is_closing = False
 
     def _note_cut(self, keep: int, log_prob: LogProb) -> None:
@@ -81,6 +80,11 @@ class WholeSentences(Rule):
 
     def _text_up_to(self, count: int) -> str:
         return self.draft.before(self.draft.size_after(count), CONTEXT)
+
+
+def closing_start(length: int) -> int:
+    """How many tokens come before the closing stretch."""
+    return length - max(1, min(_LONGEST_CLOSING, round(_CLOSING_SHARE * length)))
 
 
 @functools.lru_cache(maxsize=4)

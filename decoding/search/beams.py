@@ -51,7 +51,8 @@ class Beams(Search):
             return live
         if not self._finished:
             raise ValueError("no beam could keep to the guarantees; try more beams, or sample")
-        return self._finished
+        finished, self._finished, self._totals = self._finished, [], {}  # Or their pages would stay taken.
+        return finished
 
     def firm_tokens(self) -> int:
         return 0

@@ -21,6 +21,10 @@ from gpt_keras.backends.pages import PagePool
 _READ_AT_ONCE = 512  # Tokens. Attention's scores take the square of this.
 
 
+class LongPromptWarning(UserWarning):
+    """A prompt's beginning does not fit in the context."""
+
+
 class Run:
     """The samples that one call asks for. Making it checks that they fit in memory, and writes nothing."""
 
@@ -33,7 +37,8 @@ class Run:
         if cut := [opening.left_out for opening in openings if opening.left_out]:
             what = "the prompt is" if len(openings) == 1 else f"{len(cut):,} of the prompts are"
             oldest = f"the oldest {max(cut):,} characters{' at most' * (len(cut) > 1)}"
-            warnings.warn(f"{what} too long for the model's context, so {oldest} are not read", stacklevel=4)
+            message = f"{what} too long for the model's context, so {oldest} are not read"
+            warnings.warn(message, LongPromptWarning, stacklevel=4)
 
     def events(self) -> Iterator[Event]:
         """The first sample of the first prompt, as it is written."""
@@ -42,7 +47,7 @@ class Run:
 
     def samples(self, progress: bool = False) -> Iterator[Sample]:
         settings = self._job.settings
-        count = 1 if settings.beams > 1 and not settings.choice else settings.num_samples
+        count = 1 if settings.beams > 1 else settings.num_samples
         total = None if settings.runs_until_it_ends else len(self._openings) * count * settings.length
         written = 0  # By the searches that have been given.
         with tqdm(total=total, unit="token", leave=False, delay=2, disable=not progress) as bar:
@@ -56,7 +61,7 @@ class Run:
                     )
 
     def _turns(self, openings: Sequence[Opening], count: int) -> Iterator[list[Search]]:
-        """After each turn, the searches in their order. Those at its head that are finished come only once."""
+        """After each turn, the searches in their order. Finished ones at its head come only once."""
         job, config = self._job, self._job.model.config
         batch = Batch(
             PagePool(config), passes_of(job.model, job.settings.quantize), config.context * job.readings
@@ -73,12 +78,12 @@ class Run:
             yield list(searches)
             while searches and searches[0].is_finished:
                 searches.popleft()
-            _take_turn(batch, tasks)
+            _take_turn(batch, tasks, job.settings.batch_size)
 
 
-def _take_turn(batch: Batch, tasks: Sequence[Task]) -> None:
+def _take_turn(batch: Batch, tasks: Sequence[Task], most_rows: int) -> None:
     """Reading comes first, so that as many rows as possible share each pass over the weights."""
     if not batch.read(tasks, _READ_AT_ONCE):
         rows = [task for task in tasks if isinstance(task, Row)]
         if rows and all(isinstance(task, Row) for task in tasks):
-            batch.write(rows)
+            batch.write(rows[:most_rows])

@@ -19,9 +19,8 @@ from decoding.engine.job import Job
 from decoding.engine.row import Row
 
 Result = TypeVar("Result")
-Waits = Generator[
-    Sequence[Task], None, Result
-]  # It goes on once none of the tasks that it yields is waiting.
+# It goes on once none of the tasks that it yields is waiting.
+Waits = Generator[Sequence[Task], None, Result]
 
 
 class Search:
@@ -69,10 +68,9 @@ class Search:
         self.is_finished = True
 
     def tasks(self) -> list[Task]:
-        """What it is waiting for, after it has gone on as far as it can. Raises the error of one that failed."""
-        for task in self._tasks:
-            if task in self.batch.errors:
-                raise self.batch.errors.pop(task)
+        """What it is waiting for, once it has gone on as far as it can. Raises the error of a failed row."""
+        if errors := [self.batch.errors.pop(task) for task in self._tasks if task in self.batch.errors]:
+            raise errors[0]
         while not (waiting := [task for task in self._tasks if task.is_waiting]) and not self.is_finished:
             self._tasks = next(self._run, ())
         return waiting
