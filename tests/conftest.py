@@ -46,9 +46,9 @@ def _isolated(tmp_path_factory):
 def _xla_function():
     """A model's programs run as plain graphs, except in tests marked `xla` and in new processes.
 
-    The draw, the push and the logits' product are compiled once for all models, so they always run under XLA.
+    The product for a few rows is compiled once for all models, so it always runs under XLA.
     """
-    import decoding.engine.step  # noqa: F401
+    import gpt_keras.backends.xla  # noqa: F401
     from tests import plain_graphs
 
     plain_graphs.everywhere()

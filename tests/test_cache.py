@@ -1,54 +1,18 @@
 import os
-import resource
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
-from decoding import generate_text
-from gpt_keras_common import cache, program_cache
-from gpt_keras_common.commands import command
+from gpt_keras_common import cache
 
-WHOLE = b"\x0a\x01k\x12\x82\x01" + b"g" * 130 + b"\x1a\x04code"
 DEAD = 999_999_999
 
 
-def program(number):
-    return f"0123456789ab__{number}__7__XLA_CPU_JIT.pb"
-
-
 @pytest.fixture
-def programs(tmp_path, monkeypatch):
+def root(tmp_path, monkeypatch):
     monkeypatch.setenv("GPT_KERAS_CACHE", str(tmp_path / "my cache"))
-    monkeypatch.setenv("TF_XLA_FLAGS", "")
-    folder = tmp_path / "my cache" / "programs"
-    folder.mkdir(parents=True)
-    return folder
-
-
-def names(folder):
-    return {file.name for file in folder.iterdir()}
-
-
-def test_a_later_command_reuses_the_program_and_outlives_a_cut_one_on_a_full_disk(
-    programs, tiny_model, tiny_model_path
-):
-    def run(seed=1, **options):
-        flags = f"-m decoding.generate --model {tiny_model_path} --seed {seed} --length 20"
-        text = subprocess.check_output([sys.executable, *flags.split()], **options)
-        return text, {file.name: file.stat().st_mtime_ns for file in programs.iterdir()}
-
-    first = run()
-    # Commands run on TensorFlow whichever backend the user has chosen.
-    assert sorted(name.rpartition(".")[2] for name in first[1]) == ["graph", "pb"]
-    text, files = run(seed=2, env=os.environ | {"KERAS_BACKEND": "jax"})
-    assert files == first[1] and text.decode() == generate_text(tiny_model, length=20, seed=2) + "\n"
-
-    for file in programs.iterdir():
-        file.write_bytes(file.read_bytes()[:-1])
-    no_room = run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)))
-    assert no_room == (first[0], {})
+    (tmp_path / "my cache").mkdir()
+    return tmp_path / "my cache"
 
 
 def add(kind, name, size=100_000):
@@ -71,10 +35,15 @@ def kept(root):
     return {path.relative_to(root).as_posix() for path in root.rglob("*") if path.stat().st_size == 100_000}
 
 
-def test_one_limit_holds_for_all_kinds_and_the_least_recently_used_go_first(programs, monkeypatch):
-    root, key = programs.parent, "a" * 16
+def test_one_limit_holds_for_all_kinds_and_the_least_recently_used_go_first(root, monkeypatch):
+    key = "a" * 16
     users = ["hidden/notes.npy", "mine.txt"]
-    old = [f"hidden/{key}.npy", f"corpora/{key}/tokens.bin", f"programs/{program(1)}", "gutenberg/pg11.txt"]
+    old = [
+        f"hidden/{key}.npy",
+        f"corpora/{key}/tokens.bin",
+        f"litert/{'c' * 16}.tflite",
+        "gutenberg/pg11.txt",
+    ]
     left_by_a_dead_process(root, *users, *old, f"litert/{key}.tflite")
     add("hidden", f"{key}.npy")
     (root / "in-use" / str(os.getpid())).rename(root / "in-use" / str(DEAD))
@@ -84,12 +53,11 @@ def test_one_limit_holds_for_all_kinds_and_the_least_recently_used_go_first(prog
     assert not (root / "corpora" / key).exists() and not (root / "in-use" / str(DEAD)).exists()
 
 
-def test_what_live_processes_use_stays_even_past_the_limit(programs, monkeypatch):
-    root = programs.parent
-    theirs = ["gutenberg/pg1.txt", f"programs/{program(1)}"]
+def test_what_live_processes_use_stays_even_past_the_limit(root, monkeypatch):
+    theirs = ["gutenberg/pg1.txt", f"litert/{'c' * 16}.tflite"]
     left_by_a_dead_process(root, *theirs, "gutenberg/pg2.txt")
     (root / "in-use").mkdir()
-    (root / "in-use" / str(os.getppid())).write_text("gutenberg/pg1\nprograms/*\n")
+    (root / "in-use" / str(os.getppid())).write_text("gutenberg/pg1\nlitert/*\n")
     monkeypatch.setenv("GPT_KERAS_CACHE_GB", "0")
     add("hidden", "a" * 16)
     add("hidden", "b" * 16)
@@ -99,70 +67,21 @@ def test_what_live_processes_use_stays_even_past_the_limit(programs, monkeypatch
         add("hidden", "a" * 16)
 
 
-def test_any_use_closes_an_open_cache_to_others(programs):
-    corpora = programs.with_name("corpora")
-    corpora.mkdir()
-    for folder in (corpora, programs):
-        folder.chmod(0o777)
-    program_cache.keep_programs()
-    assert {folder.stat().st_mode & 0o777 for folder in programs.parent.iterdir()} == {0o700}
-    assert "persistent_cache_directory" in os.environ["TF_XLA_FLAGS"]
+def test_any_use_closes_an_open_cache_to_others(root):
+    for name in ("corpora", "litert"):
+        (root / name).mkdir()
+        (root / name).chmod(0o777)
+    add("hidden", "a" * 16)
+    assert {folder.stat().st_mode & 0o777 for folder in root.iterdir()} == {0o700}
 
 
-def test_programs_cut_anywhere_are_cleared(programs):
-    for size in range(len(WHOLE) + 1):
-        (programs / program(size)).write_bytes(WHOLE[:size])
-    (programs / "graph.pb").touch()
-    program_cache.keep_programs()
-    assert names(programs) == {program(len(WHOLE)), "graph.pb"}
-
-
-def test_a_read_only_cache_is_read_unless_it_holds_a_cut_program(programs, monkeypatch):
-    def refuse(*_, **__):
-        raise PermissionError
-
-    (programs / program(1)).write_bytes(WHOLE)
-    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
-    monkeypatch.setattr("pathlib.Path.unlink", refuse)
-    program_cache.keep_programs()
-    assert "read_only=true" in os.environ["TF_XLA_FLAGS"]
-
-    monkeypatch.setenv("TF_XLA_FLAGS", "")
-    (programs / program(2)).touch()
-    program_cache.keep_programs()
-    assert not os.environ["TF_XLA_FLAGS"]
-
-
-def test_a_disk_that_fills_during_a_run_gets_one_line(programs, refusal):
-    @command
-    def main(argv):
-        raise RuntimeError(f"Graph execution error:\n{programs}/x.tmp; No space left on device")
-
-    assert "programs failed during this run (No space left on device)" in refusal(main)
-
-
-def test_other_compiler_flags_get_other_programs(programs, monkeypatch):
-    before = program_cache._builder()
-    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX2")
-    assert program_cache._builder() != before
-
-
-def test_a_cache_that_cannot_be_made_is_left_out(programs):
-    programs.rmdir()
-    programs.write_text("a file, not a folder")
-    program_cache.keep_programs()
-    assert not os.environ["TF_XLA_FLAGS"]
-
-
-def test_hidden_states_outlive_a_cut_file_and_a_cache_that_cannot_be_written(
-    programs, tiny_model, monkeypatch
-):
+def test_hidden_states_outlive_a_cut_file_and_a_cache_that_cannot_be_written(root, tiny_model, monkeypatch):
     from training.fitting import features
 
     texts = [[5, 6], [7], [8, 9]]
     expected = features.mean_hidden(tiny_model, texts)
     monkeypatch.setattr(features, "_compute", lambda *_: expected)
-    [file] = programs.parent.glob("hidden/*.npy")
+    [file] = root.glob("hidden/*.npy")
     whole = file.read_bytes()
     for size in (0, 3, 40, len(whole) - 1):
         file.write_bytes(whole[:size])

@@ -21,9 +21,42 @@ PROMPTS = [
 ]
 WAR = Topic(["army", "war", "terrible night"])
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*too long for the model's context")
+
 
 def ids(model, prompts, **options):
     return [sample.token_ids for sample in generate_samples(model, prompts, **options)]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "expected"),
+    [
+        ("The potato", {"greedy": True}, ["225 254 259 142 238 238 238 290 29 65 14 238"]),
+        ("The potato", {"top_p": 0.9, "seed": 1}, ["119 267 291 3 204 221 242 14 189 296 179 77"]),
+        ("The potato ", {"min_p": 0.1, "seed": 3}, ["324 8 203 203 203 225 310 260 229 20 96 219"]),
+        (
+            "",
+            {"top_k": 5, "temperature": 0.8, "seed": 2, "num_samples": 2},
+            ["14 310 8 29 290 65 14 182 203 203 310 310", "14 67 30 250 225 310 41 225 310 310 107 345"],
+        ),
+        (
+            "The potato",
+            {"beams": 3, "num_samples": 2},
+            ["14 14 14 66 242 14 14 14 30 30 30 30", "14 14 14 66 242 14 14 14 291 215 30 30"],
+        ),
+        (
+            PROMPTS[2],  # The window slides after 20 new tokens.
+            {"seed": 4, "length": 30},
+            [
+                "134 225 65 335 97 346 324 350 134 143 136 176 88 225 242 "
+                "252 181 242 282 67 302 169 321 156 90 137 232 9 197 143"
+            ],
+        ),
+    ],
+)
+def test_a_seed_gives_the_tokens_that_release_3c7dc62_gave(tiny_model, prompt, options, expected):
+    found = ids(tiny_model, prompt, **{"length": 12} | options)
+    assert [" ".join(map(str, tokens)) for tokens in found] == expected
 
 
 @pytest.mark.xla
@@ -70,6 +103,30 @@ def test_no_repeat_ngram_holds(tiny_model):
         return list(itertools.pairwise(ids(tiny_model, "The", greedy=True, length=50, **options)[0]))
 
     assert len(set(bigrams())) < 49 == len(set(bigrams(no_repeat_ngram=2)))
+
+
+def test_dry_breaks_a_loop(tiny_model):
+    def longest_run(**options):
+        (tokens,) = ids(tiny_model, "The", greedy=True, length=12, logit_bias={7: 15}, **options)
+        return max(len(list(run)) for _, run in itertools.groupby(tokens))
+
+    assert longest_run() == 12 and 3 <= longest_run(dry=2) < 9
+
+
+@pytest.mark.parametrize(("length", "read"), [(1, 63), (5, 59), (40, 48)])
+def test_of_a_long_prompt_as_much_is_read_as_leaves_room_and_the_rest_is_reported(tiny_model, length, read):
+    prompt, seen = " war" * 5000 + " moon" * 40, []
+    with pytest.warns(UserWarning, match=f"oldest {20_160 - 4 * read:,} characters are not read") as heard:
+        (sample,) = generate_samples(
+            tiny_model, prompt, length=length, logits_processor=lambda ids, logits: seen.append(ids) or logits
+        )
+    assert len(heard) == 1 and heard[0].filename == __file__ and sample.prompt == prompt
+    assert len(seen[0]) == 1 + read and tiny_model.tokenizer.decode(seen[0][1:]) == prompt[sample.left_out :]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_prompt_that_just_fits_is_read_whole(tiny_model):
+    assert next(generate_samples(tiny_model, " war" * 63, length=2)).left_out == 0
 
 
 def test_a_stop_string_across_tokens_stops_only_its_row(tiny_model):

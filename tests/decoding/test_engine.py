@@ -1,8 +1,8 @@
-"""Rows with settings of their own, events, batch shapes, kept programs and the memory estimate."""
+"""Rows with settings of their own, take-backs, errors, batch sizes, kept programs and the memory estimate."""
 
 import gc
+import traceback
 import weakref
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,25 +10,63 @@ import pytest
 import tensorflow as tf
 
 import gpt_keras
-from decoding import Classifier, Control, Topic, generate_samples, generate_text, stream_text
-from decoding.engine import capacity, host_loop, programs
-from decoding.engine.draft import Draft
-from decoding.engine.method import Method, Outcome
+from decoding import About, Classifier, Control, Scorer, Topic, generate_samples, generate_text, stream_text
+from decoding.engine import capacity
+from decoding.engine.batch import Batch
+from decoding.engine.job import Job
+from decoding.engine.openings import open_all
 from decoding.engine.row import Row
-from decoding.guarantees.healing import open_prompt
+from decoding.search.choose import search_for
 from decoding.settings import Settings
-from decoding.steering.goal import Binding, Goal, bind
 from gpt_keras.adapters import Head, ValueShift
+from gpt_keras.backends import pages, passes
 
 WAR, SKY = Topic(["army", "war"]), Topic(["moon", "star"], weight=2)
 
 
+def new_batch(model):
+    return Batch(pages.PagePool(model.config), passes.Passes(model), cached_tokens=64)
+
+
+def new_row(model, prompt, steer=(), **options):
+    job = Job(model, steer, Settings(**{"seed": 0} | options))
+    return Row(job, open_all(job, [prompt])[0])
+
+
+def new_search(batch, model, prompt, steer, options, number=0):
+    job = Job(model, steer, Settings(**options))
+    return search_for(job)(batch, job, open_all(job, [prompt])[0], 0, number, job.rows_a_sample)
+
+
+def take_turn(batch, tasks):
+    while batch.read(tasks, 16):
+        pass
+    if rows := [task for task in tasks if isinstance(task, Row)]:
+        batch.write(rows)
+
+
 def write_together(model, requests):
-    rows = []
-    for prompt, steer, options in requests:
-        job = bind(model, steer, Settings(**options))
-        rows.append(Row(job, Draft(model.tokenizer, job.settings, open_prompt(model.tokenizer, prompt))))
-    return list(host_loop.write(model, rows, len(rows), pause=1))
+    batch, events = new_batch(model), []
+    searches = [new_search(batch, model, *request, number) for number, request in enumerate(requests)]
+    while searches:
+        tasks = [task for search in searches for task in search.tasks()]
+        events += [event for search in searches for event in search.events()]
+        searches = [search for search in searches if not search.is_finished]
+        take_turn(batch, tasks)
+    return events
+
+
+@pytest.fixture
+def turns(monkeypatch):
+    """For each turn that writes: its rows, and the pages that are taken."""
+    seen, write = [], Batch.write
+
+    def counting(batch, rows):
+        seen.append(SimpleNamespace(rows=len(rows), pages=batch.pool.size - len(batch.pool._free)))
+        write(batch, rows)
+
+    monkeypatch.setattr(Batch, "write", counting)
+    return seen
 
 
 @pytest.mark.parametrize(
@@ -73,19 +111,103 @@ def test_rows_under_a_control_have_their_own_strength(tiny_model, tmp_path):
     assert texts[0] != texts[1]
 
 
-def test_a_new_method_needs_nothing_but_its_own_two_classes(tiny_model):
-    @dataclass(frozen=True)
-    class Boost(Method):
-        def steer(self, inputs, state, view):
-            return Outcome(view.clean.logits + view.strength[:, None] * inputs)
+@pytest.mark.parametrize("prompt", ["", "The war", " war" * 20])
+def test_each_memory_holds_what_its_row_has_in_view_after_slides_and_take_backs(tiny_model, prompt):
+    batch, row = new_batch(tiny_model), new_row(tiny_model, prompt, About("moon"), min_length=50)
+    row.pauses = lambda _: False  # As under a search, which may go back to anywhere.
+    while len(row.draft) < 30:
+        take_turn(batch, [row])
+    assert (len(row.in_view()) < len(row.ids)) == bool(prompt)  # Beside a description, 32 tokens fit.
+    for keep in (28, 2):
+        twin = row.fork(keep=keep)
+        while len(twin.draft) < 30:
+            take_turn(batch, [twin])
+        assert twin.ids == row.ids and twin.in_view() == row.in_view()
+        for number, memory in enumerate(twin.memories):
+            expected = tiny_model.hidden_states([twin.in_view(number)[:-1]])[0]
+            np.testing.assert_allclose(batch.pool.hidden(memory), expected, atol=1e-3)
 
-    class Favourite(Goal):
-        @staticmethod
-        def _bind_all(model, goals, settings):
-            return [Binding(Boost(), tf.one_hot(7, model.config.vocab_size))]
 
-    (sample,) = generate_samples(tiny_model, steer=Favourite(), strength=50, length=5)
-    assert sample.token_ids == [7] * 5 and min(sample.pushes) > 0
+@pytest.mark.parametrize("words", [58, 61, 63])
+def test_after_rules_take_tokens_back_across_a_slide_each_token_saw_its_window(tiny_model, words):
+    prompt, options = " war" * words, {"require": ["good day", "Zoë"], "length": 22, "seed": 0}
+    (sample,) = generate_samples(tiny_model, prompt, **options)
+    window, expected = tiny_model.tokenizer.encode_with_start(prompt), []
+    for token in sample.token_ids:
+        window = window if len(window) <= 64 else [window[0], *window[-48:]]
+        expected.append(tf.nn.log_softmax(tiny_model(np.array([window]))[0, -1])[token])
+        window.append(token)
+    np.testing.assert_allclose(sample.log_probs, expected, atol=1e-3)
+
+
+class Mine(Exception):
+    pass
+
+
+def broken(*_):
+    raise Mine
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"logits_processor": broken},
+        {"logits_processor": broken, "search": 3},
+        {"logits_processor": broken, "beams": 2},
+        {"steer": Scorer(broken)},
+        {"steer": Scorer(broken, batched=True), "best_of": 2},
+    ],
+)
+def test_an_error_in_a_users_function_keeps_its_type_and_traceback(tiny_model, options):
+    with pytest.raises(Mine) as raised:
+        generate_text(tiny_model, "The", length=3, **options)
+    assert traceback.extract_tb(raised.tb)[-1].name == "broken"
+
+
+def test_a_row_that_fails_harms_no_other_and_its_error_is_not_kept(tiny_model):
+    batch, good = new_batch(tiny_model), new_row(tiny_model, "The", length=3)
+    bad = new_search(batch, tiny_model, "A", (), {"logits_processor": broken, "search": 3, "seed": 0})
+    take_turn(batch, bad.tasks())
+    take_turn(batch, [*bad.tasks(), good])
+    assert len(batch.errors) == 3
+    with pytest.raises(Mine):
+        bad.tasks()
+    assert not batch.errors
+    take_turn(batch, [new_row(tiny_model, "A", logits_processor=broken), good])  # Nobody asks for this one's.
+    take_turn(batch, [good])
+    assert not batch.errors and good.draft.text == generate_text(tiny_model, "The", length=3, seed=0)
+
+
+def test_a_logits_processor_sees_the_ids_and_decides_the_token(tiny_model):
+    def successor(ids, logits):
+        return np.where(np.arange(len(logits)) == ids[-1] + 1, 0, -np.inf)
+
+    (last,) = tiny_model.tokenizer.encode("A")
+    (sample,) = generate_samples(tiny_model, "A", logits_processor=successor, length=3)
+    assert sample.token_ids == [last + 1, last + 2, last + 3]
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [(lambda x: None, "must give"), (lambda x: x * np.nan, "none NaN"), (lambda x: x - np.inf, "ruled out")],
+)
+def test_a_logits_processor_that_gives_no_logits_is_named(tiny_model, result, cause):
+    with pytest.raises(ValueError, match=f"logits_processor .*{cause}"):
+        generate_text(tiny_model, logits_processor=lambda _, logits: result(logits))
+
+
+@pytest.mark.parametrize("options", [{}, {"best_of": 5}, {"search": 4}, {"beams": 4}])
+def test_batch_size_is_kept_to_and_pages_do_not_grow_with_the_samples(tiny_model, turns, options):
+    def most(prompts):
+        turns.clear()
+        list(generate_samples(tiny_model, [" war" * 40] * prompts, length=3, batch_size=3, seed=0, **options))
+        return max(turn.rows for turn in turns), max(turn.pages for turn in turns)
+
+    gc.disable()  # Pages must be free at once, and not when the collector comes by.
+    try:
+        assert most(6) == most(18) and most(6)[0] == 3
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("options", [{"length": 12}, {"length": 30, "stop": "e"}, {"length": 62}])
@@ -98,7 +220,7 @@ def test_a_head_ranks_on_the_whole_text(tiny_model, tiny_head_path, options):
 
 
 def test_a_ranked_stream_writes_nothing_until_it_is_read(tiny_model, monkeypatch):
-    monkeypatch.setattr(host_loop, "write", lambda *_: pytest.fail("it wrote"))
+    monkeypatch.setattr(Batch, "write", lambda *_: pytest.fail("it wrote"))
     pieces = stream_text(tiny_model, "The", best_of=2)
     with pytest.raises(pytest.fail.Exception):
         next(pieces)
@@ -112,21 +234,13 @@ def test_the_padding_of_a_vocabulary_is_never_drawn(tiny_tokenizer):
         assert max(next(generate_samples(model, "The", length=20, min_length=20, **options)).token_ids) < size
 
 
-def test_numbers_of_rows_share_a_few_shapes():
-    assert {capacity.batch_rows(total, 16) for total in range(1, 500)} == {1, 2, 4, 8, 10, 16}
-    assert capacity.batch_rows(20, 16) == 10 and capacity.batch_rows(7, 7) == 7
-
-
 def test_the_program_used_longest_ago_is_freed(make_model, monkeypatch):
-    def double(model, x):
-        return 2 * x
+    def times(model, factor, x):
+        return factor * x
 
     model = make_model(layers=1)
-    monkeypatch.setattr(programs, "MAX_PROGRAMS", 2)
-    kept = []
-    for size in (1, 2, 1, 3):
-        programs.compiled(double, model)(tf.ones(size))
-        kept.append(weakref.ref(next(reversed(programs._programs[model].values()))))
+    monkeypatch.setattr(passes, "_MOST_PROGRAMS", 2)
+    kept = [weakref.ref(passes.program(times, model, factor)) for factor in (1, 2, 1, 3)]
     gc.collect()
     assert [program() is not None for program in kept] == [True, False, True, True]
 
@@ -134,24 +248,23 @@ def test_the_program_used_longest_ago_is_freed(make_model, monkeypatch):
 def test_a_program_that_is_let_go_takes_its_graph_and_the_weights_with_it(make_model):
     model = make_model(layers=1)
     generate_text(model, "The", steer=WAR, length=2)
-    program = next(reversed(programs._programs[model].values()))
-    (function,) = program._list_all_concrete_functions()
-    graph, weights = weakref.ref(function.graph), weakref.ref(model.embedding.tokens.value.handle)
-    del program, function, model
+    graphs = [weakref.ref(program._graph.graph) for program in passes._programs[model].values()]
+    weights = weakref.ref(model.embedding.tokens.value.handle)
+    del model
     for _ in range(3):  # Each round finds what the finalisers of the last let go.
         gc.collect()
-    assert graph() is None and weights() is None
+    assert graphs and not any(graph() for graph in graphs) and weights() is None
 
 
-def test_a_batch_is_lowered_to_fit_in_memory_and_a_row_that_cannot_is_refused(tiny_model, monkeypatch):
+def test_a_batch_is_lowered_to_fit_in_memory_and_a_row_that_cannot_is_refused(tiny_model, monkeypatch, turns):
     def with_room_for(rows):
-        row = capacity.row_bytes(tiny_model, bind(tiny_model, (), Settings()).plan, 64)
+        row = capacity.row_bytes(Job(tiny_model, (), Settings(length=8)), 2)
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=rows * row))
         return generate_samples(tiny_model, "The", num_samples=16, length=8, seed=0)
 
-    roomy, sizes, write = [sample.text for sample in with_room_for(1000)], [], host_loop.write
-    monkeypatch.setattr(host_loop, "write", lambda *args: sizes.append(args[2]) or write(*args))
-    assert [sample.text for sample in with_room_for(8)] == roomy and sizes == [4] * 4
+    roomy = [sample.text for sample in with_room_for(1000)]
+    turns.clear()
+    assert [sample.text for sample in with_room_for(8)] == roomy and max(turn.rows for turn in turns) == 4
     with pytest.raises(ValueError, match="GB of memory"):
         with_room_for(0.5)
 

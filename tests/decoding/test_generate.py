@@ -76,6 +76,31 @@ def test_a_bad_row_of_prompts_is_named(refusal, tmp_path, row, cause):
     assert cause in refusal(main, "--prompts", tmp_path / "p.jsonl")
 
 
+@pytest.mark.filterwarnings("default::UserWarning")
+@pytest.mark.parametrize("flags", [[], ["--json"], ["-B", "space", "--colorama"], ["--interactive"]])
+def test_a_long_prompt_gets_one_notice(run, monkeypatch, flags):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("The\nThe\n"))
+    _, err = run("--prompt", " war" * 99, "--length", 3, "--seed", 0, *flags)
+    assert err.count("notice: the prompt is too long") == 1
+
+
+@pytest.mark.parametrize("prompt", ["The film was", "The film was "])
+def test_a_choice_is_printed_as_a_word_of_its_own(run, prompt):
+    assert run("--prompt", prompt, "--choice", "good").out == "The film was good\n"
+    assert (
+        run("--prompt", prompt, "--choice", "good", "--num_samples", 2).out.count("The film was good\n") == 2
+    )
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_the_suffix_is_printed_after_the_passage(run, tiny_model, samples):
+    out, _ = run(
+        "--prompt", "A day.", "--suffix", "The end.", "--length", 6, "--seed", 0, "--num_samples", samples
+    )
+    passage = generate_text(tiny_model, "A day.", suffix="The end.", length=6, seed=0)
+    assert f"A day.{display.printable(passage)}The end.\n" in out
+
+
 def test_the_published_command_shows_a_baseline_and_colours_the_bag(run):
     out, _ = run(*PUBLISHED.split(), "--seed", 3)
     assert re.findall(r"^== (.*) ==$", out, re.M) == ["unsteered", *(f"steered {n}" for n in range(1, 11))]

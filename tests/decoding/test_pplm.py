@@ -7,12 +7,10 @@ import pytest
 import tensorflow as tf
 
 from decoding import Classifier, Topic, generate_samples
-from decoding.engine.reading import read_texts
-from decoding.engine.row_settings import RowSettings, stack_rows
-from decoding.engine.token_step import Given, look
+from decoding.engine.job import Job
 from decoding.settings import Settings
 from decoding.steering import pplm
-from decoding.steering.goal import bind
+from decoding.steering.losses import Text
 from gpt_keras import Memory
 
 WORDS, PROMPT = ["army", "war", "moon"], "It was a wonderful day"
@@ -75,12 +73,16 @@ def test_the_compiled_step_equals_the_equations(tiny_model, temperature):
 
 def objective_of(model, steer, prompt=PROMPT, **options):
     """The published loss at the first token, as a function of the memory; and the clean memory."""
-    job = bind(model, steer, Settings(**options))
-    given = Given(stack_rows([RowSettings.of(job.settings)]), stack_rows([job.inputs]), None)
+    published = Job(model, steer, Settings(**options)).published
     ids = [model.tokenizer.start_id, *model.tokenizer.encode(prompt)]
-    state = read_texts(model, job.plan, given.inputs, [ids], [0], 64)
-    view = look(model, job.plan, state, given, tf.constant([True]))
-    return lambda memory: job.plan.methods[0].objective(given.inputs[0], memory, view)[0], state.text.memory
+    hidden, whole = model.forward(np.array([ids]))
+    text = Text(tf.constant([ids]), tf.constant([len(ids) - 1]), tf.reduce_sum(hidden[:, :-1], 1))
+    # A look-ahead needs a spare slot.
+    spare = tf.nest.map_structure(lambda x: tf.pad(x, [[0, 0], [0, 0], [0, 1], [0, 0]]), whole.tensors)
+    clean = pplm.Clean(text, Memory(*spare, whole.lengths), model.logits(hidden[:, -1]))
+    return lambda memory: pplm.objective(model, published, clean, memory)[0], model.forward(
+        np.array([ids[:-1]])
+    )[1]
 
 
 @pytest.mark.parametrize("model", ["tiny_model", "tiny_llama"])
@@ -127,12 +129,8 @@ def test_no_step_is_unsteered_and_steps_change_no_weight_and_recompile_nothing(t
     ],
 )
 def test_windows(options, mask):
-    assert (
-        pplm.window(tf.constant([5]), 8, stack_rows([pplm.Knobs.of(Settings(**options))]))[0, :5]
-        .numpy()
-        .tolist()
-        == mask
-    )
+    found = pplm.window(tf.constant([5]), 8, pplm.Knobs.of(Settings(**options)))
+    assert found[0, :5].numpy().tolist() == mask
 
 
 @pytest.mark.xla

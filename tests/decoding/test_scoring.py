@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import decoding
 from decoding import scoring
-from decoding.engine import reading
 
 TEXTS = ["The potato and the army went to war.", "A", "She said that he is good. " * 2, "Zoë 🐉"]
 
@@ -21,7 +20,7 @@ def by_hand(model, given, scored):
 @pytest.mark.parametrize("family", ["tiny_model", "tiny_llama"])
 def test_scores_are_those_of_each_text_alone(family, request, monkeypatch):
     model = request.getfixturevalue(family)
-    monkeypatch.setattr(scoring, "_LOGITS_AT_ONCE", 7)
+    monkeypatch.setattr(scoring, "_READ_AT_ONCE", 7)
     for text, score in zip(TEXTS, decoding.score_texts(model, np.array(TEXTS), batch_size=3), strict=True):
         expected = by_hand(model, [], model.tokenizer.encode(text))
         assert score.token_ids == model.tokenizer.encode(text)
@@ -45,7 +44,7 @@ def test_past_the_context_each_token_sees_what_generation_would(tiny_model, word
     in_view, expected = tf.constant([tiny_model.tokenizer.start_id, *tiny_model.tokenizer.encode(prompt)]), []
     forward = tf.function(tiny_model, input_signature=[tf.TensorSpec([1, None], tf.int32)], autograph=False)
     for token in score.token_ids:
-        in_view = reading.window(in_view, 64)
+        in_view = in_view if len(in_view) <= 64 else tf.concat([in_view[:1], in_view[-48:]], 0)
         expected.append(tf.nn.log_softmax(forward(in_view[None])[0, -1])[token])
         in_view = tf.concat([in_view, [token]], 0)
     assert len(expected) > 64 + 16

@@ -12,7 +12,7 @@ import pytest
 import sentencepiece
 import tokenizers
 
-from decoding import generate_samples, stream_text
+from decoding import About, Topic, generate_samples, generate_text, stream_text
 from decoding.engine.draft import Token
 from decoding.settings import Settings
 from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer
@@ -244,12 +244,45 @@ def test_a_bad_structure_is_refused_at_once_in_one_line(options, cause):
     assert "\n" not in str(refused.value)
 
 
-def test_the_engine_keeps_to_a_schema_in_samples_streams_and_beams(tiny_model):
+def test_the_engine_keeps_to_a_schema_in_samples_and_streams_and_refuses_beams(tiny_model):
     schema = record(a=TEXT, b=WHOLE)
     options = {"json_schema": schema, "ban": "the", "length": 30, "seed": 0}
     samples = list(generate_samples(tiny_model, "The", num_samples=4, **options))
     for sample in samples:
         jsonschema.validate(json.loads(sample.text), schema)
     assert "".join(stream_text(tiny_model, "The", **options)) == samples[0].text
-    (best,) = generate_samples(tiny_model, "The", regex=r"(war|moon) \d", beams=2, length=12)
-    assert re.fullmatch(r"(war|moon) \d", best.text)
+    pattern = r"(war|moon) \d"
+    assert re.fullmatch(pattern, generate_text(tiny_model, "The", regex=pattern, greedy=True))
+    for structure in ({"regex": pattern}, {"json_schema": {}}, {"choice": ["a", "b"]}):
+        with pytest.raises(ValueError, match="beam search takes no"):
+            generate_text(tiny_model, beams=2, **structure)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"steer": [About("war"), Topic(["moon"])]},
+        {"steer": Topic(["moon"]), "stepsize": 0.5},
+        {"steer": Topic(["moon"]), "search": 2},
+        {"steer": About("war"), "best_of": 2, "steer_fields": "b"},
+    ],
+)
+def test_keys_numbers_and_enums_get_no_push(tiny_model, options):
+    short = TEXT | {"minLength": 6, "maxLength": 16}
+    schema = record(
+        a=short, n=WHOLE | {"minimum": 10, "maximum": 99}, e={"enum": ["good day", "bad"]}, b=short
+    )
+    (sample,) = generate_samples(tiny_model, "The", json_schema=schema, length=90, seed=1, **options)
+    jsonschema.validate(json.loads(sample.text), schema)
+    pushed = set()
+    for count in np.flatnonzero(sample.pushes):
+        before = tiny_model.tokenizer.decode(sample.token_ids[:count])
+        pushed.add(re.search(r'"([ab])": ?"(?:[^"\\]|\\.)*$', before)[1])
+    assert pushed == set(options.get("steer_fields", "ab"))
+
+
+def test_with_no_length_the_engine_writes_until_the_json_is_whole(tiny_model):
+    schema = record(a=TEXT | {"minLength": 30}, b=array(WHOLE, minItems=3))
+    (sample,) = generate_samples(tiny_model, "The", json_schema=schema, seed=0)
+    jsonschema.validate(json.loads(sample.text), schema)
+    assert len(sample.token_ids) > 50 and sample.finish_reason == "stop"

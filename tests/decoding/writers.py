@@ -1,5 +1,7 @@
 """Stand-ins for a model and the engine, so that the guarantees are tested without TensorFlow."""
 
+import re
+
 import numpy as np
 
 from decoding.engine.draft import Draft, Token
@@ -66,3 +68,9 @@ def babbling(tokenizer, seed, pieces):
         return logits
 
     return logits_after
+
+
+def in_words(tokenizer):
+    """A `logit_bias` under which an untrained model writes whole words, commas and sentences."""
+    words = {t: 12 for t, spelled in enumerate(spellings(tokenizer)) if re.fullmatch(rb" [a-z]{3,}", spelled)}
+    return words | {tokenizer.encode(mark)[0]: bias for mark, bias in [(".", 13), (",", 12), (" She", 14)]}
