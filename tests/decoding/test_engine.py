@@ -123,6 +123,8 @@ def test_each_memory_holds_what_its_row_has_in_view_after_slides_and_take_backs(
         while len(twin.draft) < 30:
             take_turn(batch, [twin])
         assert twin.ids == row.ids and twin.in_view() == row.in_view()
+        while batch.read([twin], 16):  # Its last token may have slid the window.
+            pass
         for number, memory in enumerate(twin.memories):
             expected = tiny_model.hidden_states([twin.in_view(number)[:-1]])[0]
             np.testing.assert_allclose(batch.pool.hidden(memory), expected, atol=1e-3)
