@@ -5,10 +5,16 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import gpt_keras
 from decoding import About, Classifier, Control, Topic, generate_samples
+from decoding.engine.job import Job
 from decoding.export import main
+from decoding.exports.graph.descriptions import nothing
+from decoding.exports.graph.rows import Rows
+from decoding.exports.graph.writer import Options, Request, writer
+from decoding.settings import Settings
 from gpt_keras.adapters import ValueShift
 from gpt_keras.tokenizers import BPETokenizer
 
@@ -64,6 +70,17 @@ def test_a_saved_model_steers_without_our_package_and_gives_the_same_tokens(
     ours = [next(generate_samples(model, "The potato", steer=steer, **call)).token_ids for call in calls]
     assert json.loads(served) == ours and refused == "True"
     assert ours[0][:20] != ours[2][:20] and len(ours[1]) > model.config.context
+
+
+def test_each_text_of_a_batch_takes_its_own_gradients(tiny_model, tiny_head_path):
+    prompts, steer = ["The potato", "A", "It was a day"], [Topic(["army"]), Classifier(tiny_head_path, 1)]
+    openings = Rows.of(tf.ragged.constant(list(map(tiny_model.tokenizer.encode_with_start, prompts))))
+    options = Options(tf.constant(1, tf.uint32), length=10, top_k=0, top_p=0.9, temperature=1.0, strength=1.0)
+    any_first = tf.ones([3, tiny_model.config.vocab_size], tf.bool)
+    request = Request(openings, any_first, options, (nothing(tiny_model),) * 2)
+    written = writer(Job(tiny_model, steer, Settings()))(request).new.ragged().to_list()
+    ours = generate_samples(tiny_model, prompts, steer=steer, seed=1, length=10)
+    assert written == [sample.token_ids for sample in ours]
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])

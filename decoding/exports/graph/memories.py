@@ -11,6 +11,7 @@ from decoding.exports.graph.functions import shaped_like
 from decoding.exports.graph.rows import Rows, take
 from gpt_keras import Memory, Transformer
 from gpt_keras.backends import passes
+from gpt_keras.shapes import sizes
 
 _FEWEST_SLOTS = 64
 _TOKENS_IN_A_PASS = 512  # So that attention's scores stay small, however long a prompt is.
@@ -28,18 +29,23 @@ class Memories(NamedTuple):
         doubled = [_FEWEST_SLOTS << n for n in range(config.context.bit_length())]
         slots = tf.minimum(_rounded_up(tokens, doubled), config.context)
         rows = _rounded_up(rows, list(passes.ROW_COUNTS))
-        return cls(Memory.empty(config, rows, slots), tf.zeros([rows, config.width]))
+        # Each is written in place. Equal `tf.zeros` would be merged into one tensor.
+        shape = [rows, config.memory_heads, slots, config.key_width]
+        zeros = tuple(
+            tf.raw_ops.Empty(shape=shape, dtype=tf.float32, init=True) for _ in range(2 * config.layers)
+        )
+        memory = Memory(zeros[: config.layers], zeros[config.layers :], tf.zeros([rows], tf.int32))
+        return cls(memory, tf.zeros([rows, config.width]))
 
     def emptied(self, is_emptied_R: tf.Tensor) -> "Memories":
         is_emptied_R = padded(is_emptied_R)
         memory = self.memory._replace(lengths=tf.where(is_emptied_R, 0, self.memory.lengths))
         return Memories(memory, tf.where(is_emptied_R[:, None], 0.0, self.hidden_sum_RD))
 
-    def with_step(self, hidden_RD: tf.Tensor, new: Memory, is_kept_R: tf.Tensor) -> "Memories":
+    def with_step(self, hidden_R1D: tf.Tensor, new: Memory, is_kept_R: tf.Tensor) -> "Memories":
         """A row that does not keep the new position writes its next one in the same slot."""
-        is_kept_R = padded(is_kept_R)
-        memory = self.memory.append(new._replace(lengths=tf.cast(is_kept_R, tf.int32)))
-        return Memories(memory, self.hidden_sum_RD + tf.where(is_kept_R[:, None], hidden_RD, 0.0))
+        kept_R = tf.cast(padded(is_kept_R), tf.int32)
+        return self._with(tf.range(tf.size(kept_R)), hidden_R1D, new._replace(lengths=kept_R))
 
     def with_read(self, model: Transformer, texts: Rows) -> "Memories":
         """With all but the newest token of each row's text. What they lack is read in pieces."""
@@ -59,23 +65,31 @@ class Memories(NamedTuple):
         return tf.while_loop(lambda memories: tf.reduce_any(unread(memories) > 0), read_some, [self])[0]
 
     def _with_piece(self, model: Transformer, numbers_N: tf.Tensor, piece: Rows) -> "Memories":
-        memory, steps = self.memory, tf.shape(piece.ids)[1]
-        lengths_N = tf.gather(memory.lengths, numbers_N)
-        filled = tf.nest.map_structure(lambda x: x[:, :, : tf.reduce_max(lengths_N) + 1], memory.tensors)
-        past = Memory(*take(filled, numbers_N), lengths_N)
-        hidden_NTD, new = passes.forward(model, piece.ids, past, xla_on=False)
-        sum_ND = tf.reduce_sum(tf.where(tf.sequence_mask(piece.sizes)[..., None], hidden_NTD, 0.0), 1)
+        lengths_N = tf.gather(self.memory.lengths, numbers_N)
+        filled = tf.nest.map_structure(lambda x: x[:, :, : tf.reduce_max(lengths_N) + 1], self.memory.tensors)
+        mem_k, mem_v = take(filled, numbers_N)
+        hidden_NTD, new = passes.forward(model, piece.ids, Memory(mem_k, mem_v, lengths_N), xla_on=False)
+        return self._with(numbers_N, hidden_NTD, new._replace(lengths=piece.sizes))
 
-        # A short row's padding lands past its length, where nothing attends, and in the last slot at most.
-        heads, last_slot = model.config.memory_heads, tf.shape(memory.mem_k[0])[2] - 1
-        row, head, step = tf.meshgrid(numbers_N, tf.range(heads), tf.range(steps), indexing="ij")
-        index_NHT3 = tf.stack([row, head, tf.minimum(lengths_N[:, None, None] + step, last_slot)], -1)
-        mem_k, mem_v = tf.nest.map_structure(
-            lambda kept, added: tf.tensor_scatter_nd_update(kept, index_NHT3, added),
-            *(memory.tensors, new.tensors),
+    def _with(self, numbers_N: tf.Tensor, hidden_NTD: tf.Tensor, new: Memory) -> "Memories":
+        """These rows go on with the new positions. Padding lands past a length, where nothing attends."""
+        memory, steps = self.memory, tf.shape(hidden_NTD)[1]
+        _, heads, slots, width = sizes(memory.mem_k[0])
+        slot_N1T = tf.minimum(
+            tf.gather(memory.lengths, numbers_N)[:, None, None] + tf.range(steps), slots - 1
         )
+        place_NHT = (numbers_N[:, None, None] * heads + tf.range(heads)[:, None]) * slots + slot_N1T
+        places = tf.reshape(place_NHT, [-1])
+
+        def write(kept_RHSK: tf.Tensor, added_NHTK: tf.Tensor) -> tf.Tensor:
+            # Outside XLA, the scatter of `Memory.append` would copy the whole memory for each token.
+            kept, added = (tf.reshape(x, [-1, width]) for x in (kept_RHSK, added_NHTK))
+            return tf.reshape(tf.raw_ops.InplaceUpdate(x=kept, i=places, v=added), sizes(kept_RHSK))
+
+        mem_k, mem_v = tf.nest.map_structure(write, memory.tensors, new.tensors)
+        sum_ND = tf.reduce_sum(tf.where(tf.sequence_mask(new.lengths, steps)[..., None], hidden_NTD, 0.0), 1)
         return Memories(
-            Memory(mem_k, mem_v, tf.tensor_scatter_nd_add(memory.lengths, numbers_N[:, None], piece.sizes)),
+            Memory(mem_k, mem_v, tf.tensor_scatter_nd_add(memory.lengths, numbers_N[:, None], new.lengths)),
             tf.tensor_scatter_nd_add(self.hidden_sum_RD, numbers_N[:, None], sum_ND),
         )
 
@@ -87,6 +101,6 @@ def padded(x: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.pad(x, [[0, missing], *[[0, 0]] * (x.shape.rank - 1)]), [None, *x.shape[1:]])
 
 
-def _rounded_up(number: tf.Tensor, sizes: list[int]) -> tf.Tensor:
-    """A number past the largest size stays as it is."""
-    return tf.maximum(tf.reduce_min(tf.where(number <= sizes, sizes, sizes[-1])), number)
+def _rounded_up(number: tf.Tensor, choices: list[int]) -> tf.Tensor:
+    """A number past the largest choice stays as it is."""
+    return tf.maximum(tf.reduce_min(tf.where(number <= choices, choices, choices[-1])), number)

@@ -23,7 +23,7 @@ from decoding.exports.graph.memories import Memories, padded
 from decoding.exports.graph.rows import ROWS, Rows, take
 from decoding.steering import attribute, entries, guide
 from decoding.steering.descriptions import preface_size
-from decoding.steering.losses import Text
+from decoding.steering.losses import Loss, Text
 from gpt_keras.backends import passes, xla
 from gpt_keras.backends.active import using
 
@@ -144,24 +144,26 @@ class _Loop:
 
     def _shifted(self, now: _Progress) -> _Progress:
         """After each attribute's gradient step, if one is due."""
-        model, rows, states = self._model, self._rows, list(now.states)
+        states = list(now.states)
         for number, own in enumerate(self._guides):
-            if not own.loss:
-                continue
-
-            def descend(own: guide.Guide = own, number: int = number) -> tf.Tensor:
-                # Attributes are built in, so when one is on, all the readings before it are in use.
-                first = self._first_readings[number] * rows
-                memory = tf.nest.map_structure(lambda x: x[first : first + rows], now.memories.memory)
-                in_view = now.texts.since(now.start_B).after(model.tokenizer.start_id)
-                text = Text(in_view.ids, in_view.sizes - 1, now.memories.hidden_sum_RD[:rows])
-                shifts_BLD = now.states[number].shifts_BLD
-                return attribute.descend(model, own.loss, 0, text, memory, shifts_BLD, own.loss_inputs)
-
-            is_due = self._is_on_G[number] & attribute.step_is_due(now.count)
-            moved_BLD = tf.cond(is_due, descend, lambda state=states[number]: state.shifts_BLD)
-            states[number] = states[number]._replace(shifts_BLD=moved_BLD)
+            if own.loss:
+                states[number] = states[number]._replace(shifts_BLD=self._shifts(now, number, own.loss))
         return now._replace(states=states)
+
+    def _shifts(self, now: _Progress, number: int, loss: Loss) -> tf.Tensor:
+        model, rows, shifts_BLD = self._model, self._rows, now.states[number].shifts_BLD
+
+        def descend() -> tf.Tensor:
+            # Attributes are built in, so when one is on, all the readings before it are in use.
+            first = self._first_readings[number] * rows
+            memory = tf.nest.map_structure(lambda x: x[first : first + rows], now.memories.memory)
+            in_view = now.texts.since(now.start_B).after(model.tokenizer.start_id)
+            text = Text(in_view.ids, in_view.sizes - 1, now.memories.hidden_sum_RD[:rows])
+            return attribute.descend(
+                model, loss, 0, text, memory, shifts_BLD, self._guides[number].loss_inputs
+            )
+
+        return tf.cond(self._is_on_G[number] & attribute.step_is_due(now.count), descend, lambda: shifts_BLD)
 
     def _step(self, now: _Progress, key_B: tf.Tensor) -> _Progress:
         """One more token for each text. One that has ended is run with the others, and keeps nothing."""
@@ -184,7 +186,7 @@ class _Loop:
             texts=now.texts.extended(Rows(token_B[:, None], tf.cast(is_kept_B, tf.int32))),
             count=now.count + 1,
             is_writing_B=is_kept_B,
-            memories=now.memories.with_step(hidden_R1D[:, 0], new, self._for_each_reading(is_kept_B)),
+            memories=now.memories.with_step(hidden_R1D, new, self._for_each_reading(is_kept_B)),
             states=list(map(guide.after_token, states, remembered, tf.unstack(evidence_BG, axis=1))),
             pushes_BM=tf.concat([push_B[:, None], now.pushes_BM[:, :-1]], 1),
         )
