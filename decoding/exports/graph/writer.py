@@ -136,11 +136,14 @@ class _Loop:
     def _read(self, now: _Progress) -> _Progress:
         """Slide the windows that are full, and bring every memory up to its text's newest token."""
         is_full_B = 1 + now.texts.sizes - now.start_B > self._window
-        start_B = tf.where(is_full_B, now.texts.sizes - self._newest_kept, now.start_B)
+        now = now._replace(start_B=tf.where(is_full_B, now.texts.sizes - self._newest_kept, now.start_B))
+        memories = now.memories.emptied(self._for_each_reading(is_full_B))
+        return now._replace(memories=memories.with_read(self._model, self._in_view(now)))
+
+    def _in_view(self, now: _Progress) -> Rows:
+        """What each row of the memory reads."""
         heads = take(self._heads, tf.repeat(tf.range(tf.size(self._heads.sizes)), self._rows))
-        in_view = heads.extended(tf.nest.map_structure(self._for_each_reading, now.texts.since(start_B)))
-        memories = now.memories.emptied(self._for_each_reading(is_full_B)).with_read(self._model, in_view)
-        return now._replace(start_B=start_B, memories=memories)
+        return heads.extended(tf.nest.map_structure(self._for_each_reading, now.texts.since(now.start_B)))
 
     def _shifted(self, now: _Progress) -> _Progress:
         """After each attribute's gradient step, if one is due."""
@@ -171,7 +174,7 @@ class _Loop:
         pairs = zip(self._guides, now.states, strict=True)
         shifts = [state.shifts_BLD for own, state in pairs for _ in range(own.readings)]
         shifts_RLD = _in_use([tf.zeros_like(shifts[0]), *shifts], self._is_used_K)
-        ids_R1 = padded(self._for_each_reading(now.texts.last()))[:, None]
+        ids_R1 = padded(self._in_view(now).last())[:, None]
         hidden_R1D, new = passes.forward(model, ids_R1, now.memories.memory, shifts_RLD)
         states, logits_NV = self._compared(now, hidden_R1D[:, 0])
 
