@@ -65,7 +65,7 @@ def test_a_batch_of_strings_gets_the_librarys_texts(model, served, words, option
     assert strings(result["finish_reasons"]) == [sample.finish_reason for sample in ours]
     assert result["left_out"].numpy().tolist() == [sample.left_out for sample in ours]
     assert result["seed"] == options["seed"]
-    if words == {"about": "the army and soldiers"}:
+    if options == {"seed": 2**32 - 1}:  # Unsteered, so that this holds however steering is tuned.
         assert {sample.finish_reason for sample in ours} == {"end", "length"}
 
 
