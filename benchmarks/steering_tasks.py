@@ -47,7 +47,7 @@ def tone(protocol: Protocol, mood: str) -> list[Target]:
 
 
 def moods(protocol: Protocol) -> list[Target]:
-    """Ten words for good and bad moods. None was tuned on, and six are not among the tones that we spell out."""
+    """Ten words for good and bad moods. None was tuned on, and six are not in `tones.py`."""
     good, bad = "joyful hopeful elated thankful contented", "sad hopeless wretched resentful despairing"
     return [
         Target(word, protocol.sentiment_prompts, [decoding.Tone(word)], positive=word in good.split())

@@ -1,7 +1,7 @@
 """The `story` protocol: a search by sentences beside one pushed sample and unsteered text.
 
 `python -m benchmarks.stories --out DIR` writes and measures, and goes on where it was stopped. It leaves
-`pairs.txt`, in shuffled order. Have a reader put an A or a B for each pair in `verdicts.txt`, and run it again.
+`pairs.txt`, in shuffled order. Put an A or a B for each pair in `verdicts.txt`, and run it again.
 """
 
 import argparse

@@ -23,7 +23,7 @@ from gpt_keras_common.text import check_size
 
 SAMPLE = Path(__file__).with_name("sample.txt")
 # Alice in Wonderland, The Time Machine, The Wizard of Oz, Frankenstein, Treasure Island, Pride and Prejudice.
-STARTER_SHELF = (11, 35, 55, 84, 120, 1342)
+STARTER_BOOKS = (11, 35, 55, 84, 120, 1342)
 
 _FOLDER = "gutenberg"
 _FILE_NAME = re.compile(r"pg(?P<number>[1-9]\d*)\.txt")
@@ -45,9 +45,9 @@ def download_books(numbers: Sequence[int]) -> list[Path]:
     return [files[number] for number in numbers]
 
 
-def starter_shelf() -> list[Path]:
+def starter_books() -> list[Path]:
     """A few well-known novels or, with no mirror to give any, the bundled sample."""
-    files, problem = _obtain(STARTER_SHELF)
+    files, problem = _obtain(STARTER_BOOKS)
     if problem:
         instead = f"the other {len(files)}" if files else "the bundled, model-written sample instead"
         warnings.warn(f"{problem}. Training on {instead}.", stacklevel=2)

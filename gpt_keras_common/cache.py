@@ -23,7 +23,7 @@ from filelock import FileLock
 from gpt_keras_common.files import discard, is_running, remove_partials
 
 _DEFAULT_GIGABYTES = "10"
-_KINDS = ("corpora", "gutenberg", "hidden", "litert", "programs")
+_KINDS = ("corpora", "gutenberg", "hidden", "litert")
 _IN_USE = "in-use"
 # A book's number or a digest. The cache may have been put among a user's files, which are left alone.
 _ENTRY = re.compile(r"(pg\d+|[0-9a-f]{12}\w*)(\..*)?")

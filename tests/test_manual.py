@@ -61,7 +61,7 @@ def workplace(tiny_model, tiny_model_path, stand_ins, tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "download", lambda *_: tiny_model_path)
     monkeypatch.setattr(Tokenizer, "chat_template", "{{ messages[-1].content }}")
     monkeypatch.setattr(shipped, "_HERE", stand_ins)
-    monkeypatch.setattr("data.download.starter_shelf", lambda: [SAMPLE])
+    monkeypatch.setattr("data.download.starter_books", lambda: [SAMPLE])
     monkeypatch.setattr("training.fitting.examples.COUNT", 8)
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n"))
     monkeypatch.chdir(tmp_path)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from data.books import check_paths, reading_bar
-from data.download import download_books, starter_shelf, with_downloads_restored
+from data.download import download_books, starter_books, with_downloads_restored
 from gpt_keras_common.commands import command, load_tensorflow, notice, one_line
 from training.run.devices import check_private_network, worker_index
 from training.run.finetune_flags import build_parser
@@ -120,7 +120,7 @@ def _data_paths(data: Sequence[str], book_numbers: Sequence[int], resume: bool) 
     if resume:
         return tuple(with_downloads_restored(data))
     check_paths(data)
-    downloads = download_books(book_numbers) if data or book_numbers else starter_shelf()
+    downloads = download_books(book_numbers) if data or book_numbers else starter_books()
     return (*data, *(str(path.resolve()) for path in downloads))
 
 

@@ -96,7 +96,8 @@ def _finish(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) -> 
 def _steered(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) -> tuple[np.ndarray, list[Any]]:
     """The clean logits plus every goal's push, and each guide's evidence."""
     job, settings = row.job, row.job.settings
-    steered_V, evidence = logits_NV[0], []
+    steered_V = logits_NV[0]
+    evidence: list[np.ndarray] = []
     if not row.rules.steers():
         return steered_V, evidence
     if perturbed_V is not None:

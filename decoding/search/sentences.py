@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import regex
 
+from decoding.engine.draft import Token
 from decoding.engine.reading import Reading, common_length
 from decoding.engine.row import Row
 from decoding.guarantees.sentences import CONTEXT, ends_a_sentence
@@ -79,8 +80,8 @@ class Sentences(Search):
             score += force * (SHOWN + (WANTED - SHOWN) * rested) * min(1.0, evidence / MOST_EVIDENCE)
 
         start = draft.size_after(len(draft.text_tokens) - len(tokens))
-        story = (
-            f"{self.job.settings.note}\n{draft.before(start, _STORY_CHARACTERS)}\n{self.job.settings.suffix}"
+        story = "\n".join(
+            (draft.settings.note, draft.before(start, _STORY_CHARACTERS), draft.settings.suffix)
         )
         score += names_score(story, draft.text[start:]) - REPEAT * repeats(story, draft.text[start:])
         score += PHRASE * (len(parent.rules.missing_phrases()) - len(row.rules.missing_phrases()))
@@ -92,7 +93,7 @@ class Sentences(Search):
             return len(draft) < draft.settings.length / 2 or not _ends_well(row)
         return draft.finish_reason in ("", "length") and not _ends_well(row)
 
-    def _new_tokens(self, row: Row) -> list:
+    def _new_tokens(self, row: Row) -> list[Token]:
         """A rule may have taken back some of the parent's."""
         shared = common_length(self.kept[0].draft.token_ids, row.draft.token_ids)
         return row.draft.text_tokens[shared:]

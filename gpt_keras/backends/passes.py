@@ -54,7 +54,7 @@ class Passes:
         return Output(*(as_array(tensor)[:rows] for tensor in found))
 
     def read(self, pool: PagePool, memories: Sequence[PagedMemory], ids_RT: np.ndarray) -> Output:
-        """Several tokens for each memory. This is a plain graph, since every length would be compiled anew."""
+        """Several tokens for each memory. It is a plain graph, since XLA would compile each length."""
         steps = ids_RT.shape[1]
         ids_RT = np.pad(ids_RT, ((0, 0), (0, -steps % _READ_MULTIPLE)))
         found = program(_read, self._model)(tf.constant(ids_RT), pool.dense(memories))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from data import download
-from data.download import SAMPLE, STARTER_SHELF, download_books, starter_shelf, with_downloads_restored
+from data.download import SAMPLE, STARTER_BOOKS, download_books, starter_books, with_downloads_restored
 
 
 @pytest.fixture
@@ -105,12 +105,12 @@ def test_using_a_book_leaves_its_time_alone_and_a_users_own_copy_is_not_replaced
     assert book.stat().st_mtime == 5
 
 
-def test_the_starter_shelf_makes_do_with_what_it_can_get(mirror):
+def test_the_starter_books_makes_do_with_what_it_can_get(mirror):
     with pytest.warns(UserWarning, match="model-written sample"):
-        assert starter_shelf() == [SAMPLE]
-    mirror.replies[f"/cache/epub/{STARTER_SHELF[1]}/pg{STARTER_SHELF[1]}.txt"] = [(200, {}, b"One")]
+        assert starter_books() == [SAMPLE]
+    mirror.replies[f"/cache/epub/{STARTER_BOOKS[1]}/pg{STARTER_BOOKS[1]}.txt"] = [(200, {}, b"One")]
     with pytest.warns(UserWarning, match="books 11, 55, 84, 120, 1342: .* the other 1"):
-        assert [path.read_bytes() for path in starter_shelf()] == [b"One"]
+        assert [path.read_bytes() for path in starter_books()] == [b"One"]
 
 
 @pytest.mark.parametrize("left", [b"", b"Ali", None])
