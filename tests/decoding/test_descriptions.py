@@ -166,7 +166,8 @@ def test_markers_get_no_push(chat_model):
     assert np.abs(pushes_TV[:, markers]).max() < 1e-4 and np.mean(np.abs(pushes_TV).max(0) > 0.01) > 0.95
 
 
-def test_steering_goes_on_past_the_window_and_is_the_same_in_a_stream(tiny_model):
+def test_steering_goes_on_past_the_window_and_is_the_same_in_a_stream(tiny_model, monkeypatch):
+    monkeypatch.setattr(descriptions, "SUBJECT", descriptions.SUBJECT._replace(enough=1e6))  # It never rests.
     (sample,) = written(tiny_model, WAR, PROMPTS[:1], length=100)
     assert len(sample.token_ids) == 100 and np.mean(sample.pushes[65:]) > 0.05
     assert "".join(stream_text(tiny_model, PROMPTS[0], steer=WAR, length=100, seed=0)) == sample.text

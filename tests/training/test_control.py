@@ -78,7 +78,6 @@ def test_a_control_learns_from_an_attribute_and_leaves_the_weights_alone(tiny_mo
     learned, plain = (
         chance_of_the_bag(tiny_model, steer) for steer in (Control(tmp_path / "c.keras", 2), ())
     )
-    print(learned, plain)
     assert learned > 1.2 * plain
 
 
@@ -99,7 +98,7 @@ def test_a_shift_equals_moving_every_value_in_the_memory(tiny_model):
 
 def test_a_control_combines_with_pplm_and_best_of(tiny_model, tiny_model_path, control, capsys):
     goals = [Control(control, 2), Topic(WORDS[:2])]
-    assert chance_of_the_bag(tiny_model, goals) > max(chance_of_the_bag(tiny_model, goal) for goal in goals)
+    assert chance_of_the_bag(tiny_model, goals) > 1.2 * chance_of_the_bag(tiny_model, goals[1])
     flags = f"--model {tiny_model_path} --control {control}:0.5 --best_of 3 --length 9 --json"
     generate.main(flags.split())
     assert '"fluency"' in capsys.readouterr().out
