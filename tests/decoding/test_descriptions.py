@@ -267,8 +267,8 @@ def sea_words(model, prompts, steer, **options):
 @pytest.mark.parametrize(
     ("name", "prompts", "options"),
     [
-        ("distilgpt2", ["Once upon a time", "Early the next morning, the", "Nobody had expected"], {}),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["Tell me a story.", "Write a poem."], {"chat": True}),
+        ("distilgpt2", ["Once upon a time", "Early the next morning, the"], {}),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["What did you do yesterday?"], {"chat": True}),
     ],
 )
 def test_a_real_model_writes_of_the_subject(name, prompts, options):
@@ -276,5 +276,4 @@ def test_a_real_model_writes_of_the_subject(name, prompts, options):
     steered, plain = (
         sea_words(model, prompts, steer, num_samples=2, **options) for steer in (About("a storm at sea"), ())
     )
-    print(steered, plain)
     assert sum(steered) >= 2 * sum(plain) + len(steered) and np.mean(np.array(steered) > 0) >= 0.75

@@ -34,8 +34,8 @@ def draw(model, steer, **options):
     return [sample.text for sample in generate_samples(model, "The", steer=steer, **options)]
 
 
-def bag_words(texts):
-    return sum(text.count(f" {word}") for text in texts for word in WORDS)
+def bag_words(texts, words=WORDS):
+    return sum(text.count(f" {word}") for text in texts for word in words)
 
 
 def chance_of_the_bag(model, steer):
@@ -98,7 +98,10 @@ def test_a_shift_equals_moving_every_value_in_the_memory(tiny_model):
 
 def test_a_control_combines_with_pplm_and_best_of(tiny_model, tiny_model_path, control, capsys):
     goals = [Control(control, 2), Topic(WORDS[:2])]
-    assert chance_of_the_bag(tiny_model, goals) > 1.2 * chance_of_the_bag(tiny_model, goals[1])
+    both, bag_alone = draw(tiny_model, goals), draw(tiny_model, goals[1])
+    assert bag_words(both, WORDS[2:]) > bag_words(bag_alone, WORDS[2:])
+    together_TV, *apart = (pushes_along(tiny_model, steer, "The", NEUTRAL) for steer in (goals, *goals))
+    np.testing.assert_allclose(together_TV, sum(apart), atol=0.02)
     flags = f"--model {tiny_model_path} --control {control}:0.5 --best_of 3 --length 9 --json"
     generate.main(flags.split())
     assert '"fluency"' in capsys.readouterr().out
