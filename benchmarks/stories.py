@@ -23,7 +23,7 @@ from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import STORY
 from decoding.evaluation.stories import STORIES, Story, keeps_people, repeats_itself
 
-SHARED = {"length": 80, "temperature": 0.8, "min_p": 0.02, "whole_sentences": True, "seed": 1}
+SHARED: dict[str, Any] = {"length": 80, "temperature": 0.8, "min_p": 0.02, "whole_sentences": True, "seed": 1}
 METHODS: dict[str, dict[str, Any]] = {"unsteered": {"strength": 0}, "pushed": {}, "search 8": {"search": 8}}
 
 

@@ -52,6 +52,10 @@ class PagedMemory(NamedTuple):
 class PagePool:
     """Beside each position's keys and values it keeps the final hidden state, for scores and for heads."""
 
+    _entries_LN2HPK: np.ndarray
+    _hidden_NPD: np.ndarray
+    _written_NP: np.ndarray
+
     def __init__(self, config: Config, tokens: int = 0) -> None:
         """It begins with room for so many `tokens` at least, which takes no memory until it is used."""
         self.config, self.size = config, 0
