@@ -2,7 +2,7 @@
 
 import bisect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from decoding.engine.draft import Opening
@@ -108,6 +108,7 @@ def _open_chat(job: Job, messages: Any) -> Opening:
             return ids
         raise ValueError("the model's chat template gave no text for these messages")
 
+    messages, unread = _readable_end(messages, _CHARACTERS_A_TOKEN * job.window)
     whole = encode(messages)
     has_system = messages[0]["role"] == "system"
     system, turns = list(messages[:has_system]), list(messages[has_system:])
@@ -129,8 +130,34 @@ def _open_chat(job: Job, messages: Any) -> Opening:
         )
     heads = [reading[: len(reading) - (len(ids) - pinned)] for reading in readings]
     prompt = tokenizer.decode(ids)
-    left_out = len(tokenizer.decode(whole)) - len(prompt) if ids is not whole else 0
+    left_out = unread + len(tokenizer.decode(whole)) - len(prompt)
     return _cut(job, Opening(prompt, ids, pinned=pinned, is_chat=True, left_out=left_out, heads=heads))
+
+
+def _readable_end(messages: Any, characters: int) -> tuple[Any, int]:
+    """Each text keeps only what lies within so many characters of the end. Also gives how many are cut.
+
+    So a huge conversation is never tokenized whole. The tokenizer refuses what is not a message.
+    """
+    room, unread = characters, 0
+
+    def cut(value: Any) -> Any:
+        nonlocal room, unread
+        if isinstance(value, list | tuple):
+            return [cut(item) for item in value[::-1]][::-1]
+        if isinstance(value, Mapping) and value.get("role") in ("system", "developer"):
+            if len(str(value.get("content"))) > characters:
+                raise ValueError(f"with this model, a system message may have {characters:,} characters")
+            return value
+        if isinstance(value, Mapping):
+            return {key: cut(item) if key in ("content", "text") else item for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        kept = value[max(0, len(value) - room) :]
+        room, unread = room - len(kept), unread + len(value) - len(kept)
+        return kept
+
+    return cut(messages), unread
 
 
 def _system_with(system: list[Any], sentence: str) -> dict[str, Any]:

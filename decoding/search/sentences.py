@@ -103,7 +103,7 @@ class Sentences(Search):
         return new >= LONGEST or (new >= SHORTEST and _ends_well(row))
 
     def _invite(self, row: Row, logits_V: np.ndarray) -> np.ndarray:
-        """Raise the missing phrases, so that some candidates have one at a place of the model's own choice."""
+        """Raise the missing phrases, so that some candidates have one where the model likes it."""
         missing = [ids for phrase in row.rules.missing_phrases() for ids in phrase]
         if not missing or not row.rules.steers():
             return logits_V

@@ -3,6 +3,7 @@
 Axis letters: N pages, P a page's slots, 2 keys and values. The others are as in `gpt_keras.shapes`.
 """
 
+import functools
 import heapq
 import itertools
 import math
@@ -26,10 +27,11 @@ class Page:
     """It is free again once no memory holds it. A slot that has been filled never changes."""
 
     def __init__(self, free: list[int]) -> None:
-        self.number, self.filled, self._free = heapq.heappop(free), 0, free
+        self.number, self.filled = heapq.heappop(free), 0
+        self._release = functools.partial(heapq.heappush, free, self.number)
 
     def __del__(self) -> None:
-        heapq.heappush(self._free, self.number)
+        self._release()
 
 
 class PagedMemory(NamedTuple):

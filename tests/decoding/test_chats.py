@@ -77,6 +77,19 @@ def test_a_turn_that_is_too_long_loses_its_beginning_and_not_the_system_message(
         row_of(model, [{"role": "system", "content": " war" * 100}, user("A")])
 
 
+def test_only_the_end_of_a_huge_conversation_is_tokenized(model, monkeypatch):
+    sizes, encode = [], type(model.tokenizer).encode_chat
+
+    def counting(tokenizer, messages):
+        sizes.append(len(str(messages)))
+        return encode(tokenizer, messages)
+
+    monkeypatch.setattr(type(model.tokenizer), "encode_chat", counting)
+    row = row_of(model, [SYSTEM, user([{"type": "text", "text": " war" * 200_000 + " star"}])])
+    assert read(model, row).endswith(" war star<|out|><|in|>a") and max(sizes) < 3000
+    assert 799_000 < row.opening.left_out < 800_000
+
+
 def test_the_template_gets_its_variables(model):
     assert read(model, row_of(model, [user("A")], chat_template_kwargs={"mood": " calm"})).endswith("a calm")
 
