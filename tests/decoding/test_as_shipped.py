@@ -25,7 +25,7 @@ for strength in (1e-9, 1):
     head = steer[0]._files.for_model(model)
     odds = [head(model.hidden_states([row]).numpy().mean(1))[0].numpy() for row in ids]
     positive = sum(float(row[2] - row[3]) for row in odds) / len(odds)
-    print([positive, sum(len(Topic("space")._pattern.findall(sample.text)) for sample in samples)])
+    print([positive, sum(len(Topic("space").pattern.findall(sample.text)) for sample in samples)])
 """
 
 
