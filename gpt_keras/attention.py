@@ -31,7 +31,7 @@ class PagedPast(NamedTuple):
     the rows' lengths, so one compiled program serves them all. It takes one new position a row.
     """
 
-    pool_N2HPK: tf.Tensor  # Every page's keys and values.
+    pool_N2HPK: tf.Tensor  # Every page's keys and values, as bits: Keras would cast floats, all of them.
     pages_BM: tf.Tensor  # Each row's pages, in order.
     lengths_B: tf.Tensor
 
@@ -44,7 +44,7 @@ class PagedPast(NamedTuple):
             q_HGK, length = q_BHGK[row], self.lengths_B[row]
 
             def read_page(number: tf.Tensor, best: tf.Tensor, total: tf.Tensor, read: tf.Tensor) -> tuple:
-                page_2HPK = tf.gather(self.pool_N2HPK, self.pages_BM[row, number])
+                page_2HPK = tf.bitcast(tf.gather(self.pool_N2HPK, self.pages_BM[row, number]), tf.float32)
                 is_filled_P = number * page_size + tf.range(page_size) < length
                 scores_HGP = _scores(q_HGK, page_2HPK[0], is_filled_P)
                 new_best = tf.maximum(best, tf.reduce_max(scores_HGP, -1, keepdims=True))

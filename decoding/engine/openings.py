@@ -87,7 +87,8 @@ def _cut(job: Job, opening: Opening) -> Opening:
         left_out = len(decode(ids[pinned:start]))
     else:  # Only the prompt's end may have been tokenized.
         left_out = len(opening.prompt) - len(decode(ids[start:])) - len(opening.held_back)
-    return opening._replace(ids=ids[:pinned] + ids[start:], left_out=opening.left_out + max(1, left_out))
+    left_out, unread = opening.left_out + max(1, left_out), list(set(ids[pinned:start]))
+    return opening._replace(ids=ids[:pinned] + ids[start:], left_out=left_out, unread=unread)
 
 
 def _length(job: Job) -> int:

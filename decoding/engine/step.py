@@ -145,7 +145,7 @@ def _processed(
 def _context(row: Row, logits_1V: np.ndarray) -> guide.Context:
     settings, count = row.job.settings, len(row.draft)
     in_window_1V, in_text_1V = np.zeros((2, *logits_1V.shape), bool)
-    in_window_1V[0, row.in_view()[1:]] = in_text_1V[0, row.ids[1:]] = True
+    in_window_1V[0, row.in_view()[1:]] = in_text_1V[0, [*row.opening.unread, *row.ids[1:]]] = True
     pushes = [token.push for token in row.draft.tokens[: -entries.RECENT - 1 : -1]]
     is_over = settings.grad_length is not None and count >= settings.grad_length
     arrays = (

@@ -132,8 +132,10 @@ class PagePool:
             entries[:, :old], hidden[:old] = self._entries_LN2HPK, self._hidden_NPD
             written[:old] = self._written_NP
         self._entries_LN2HPK, self._hidden_NPD, self._written_NP, self.size = entries, hidden, written, size
-        # Each layer's pages, as a tensor that shows what the host writes.
-        self.layers = [tf.experimental.dlpack.from_dlpack(layer.__dlpack__()) for layer in entries]
+        # Each layer's pages, as a tensor of bits that shows what the host writes.
+        self.layers = [
+            tf.experimental.dlpack.from_dlpack(layer.__dlpack__()) for layer in entries.view(np.uint32)
+        ]
         self._free.extend(range(old, size))
 
 

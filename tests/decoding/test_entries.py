@@ -82,11 +82,7 @@ def test_a_bag_to_avoid_lowers_only_what_would_complete_an_entry(tiny_model):
     [
         pytest.param(False, 66, id="past a slide"),
         pytest.param(True, 10, id="in the next passage"),
-        pytest.param(
-            *(True, 200),
-            id="in a passage that no longer fits",
-            marks=pytest.mark.xfail(strict=True, reason="a row has only the ids of the prompt that it reads"),
-        ),
+        pytest.param(True, 200, id="in a passage that no longer fits"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:the prompt is too long")

@@ -23,7 +23,7 @@ def values_of(pool, memory):
     """As the host and as a compiled pass find them, which must agree."""
     hidden = pool.hidden(memory)[:, 0]
     page, place = np.divmod(memory.slots(), PAGE_SIZE)
-    assert_array_equal(pool.layers[1].numpy()[page, 1, 0, place, 0], hidden)
+    assert_array_equal(pool.layers[1].numpy().view("f4")[page, 1, 0, place, 0], hidden)
     assert_array_equal(pool.dense([memory]).mem_k[0][0, 1, : memory.length, 1], hidden)
     return hidden.tolist()
 
@@ -61,7 +61,7 @@ def test_a_page_is_free_as_soon_as_no_text_holds_it_and_comes_back_clean():
     del beginning
     assert taken(pool) == 0
     (page,) = appended(pool, PagedMemory(), [1]).pages
-    assert page.number == 0 and np.isfinite(pool.layers[0][0]).all()
+    assert page.number == 0 and np.isfinite(pool.layers[0][0].numpy().view("f4")).all()
 
 
 def test_a_full_pool_grows_and_keeps_what_it_had():

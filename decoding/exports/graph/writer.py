@@ -234,7 +234,7 @@ class _Loop:
         return token, push, tf.stack([evidence_1V[0, token] for evidence_1V in evidence])
 
     def _context(self, now: _Progress, row: tf.Tensor, logits_1V: tf.Tensor) -> guide.Context:
-        ids = now.texts.ids[row, : now.texts.sizes[row]]
+        ids, whole = now.texts.ids[row, : now.texts.sizes[row]], self._request.openings
 
         def has(ids: tf.Tensor) -> tf.Tensor:
             return tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, logits_1V.shape[1])[None] > 0
@@ -243,7 +243,7 @@ class _Loop:
         return guide.Context(
             logits_BV=logits_1V,
             in_window_BV=has(ids[now.start_B[row] :]),
-            in_text_BV=has(ids[1:]),
+            in_text_BV=has(ids[1:]) | has(whole.ids[row, 1 : whole.sizes[row]]),
             recent_BM=tf.reshape(recent_M, [1, entries.RECENT]),
             recent_pushes_BM=now.pushes_BM[row][None],
             count_B=tf.cast(now.count, tf.float32)[None],
