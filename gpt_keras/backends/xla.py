@@ -91,7 +91,12 @@ def project_few(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tuple[tf.Tensor, Calla
     return _in_to_out(x_RI, weight_OI), backward
 
 
-_compiled_in_to_out = compiled(_in_to_out)
+@compiled
+def _compiled_in_to_out(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
+    """Past ten rows, XLA's product is up to three times as fast for a multiple of eight."""
+    rows = tf.shape(x_RI)[0]
+    padding = tf.cast(rows > 10, tf.int32) * (-rows % 8)
+    return _in_to_out(tf.pad(x_RI, [[0, padding], [0, 0]]), weight_OI)[:rows]
 
 
 @tf.custom_gradient

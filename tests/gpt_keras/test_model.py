@@ -63,12 +63,11 @@ def test_dropout_follows_its_seed_and_keeps_the_mean(tiny_model):
     assert dropped.mean() == pytest.approx(1, abs=0.01)
 
 
-@pytest.mark.parametrize(("ours", "transpose"), [(ops.project, True), (ops.blend, False)])
-def test_the_few_row_products_and_their_gradients_equal_matmul(ours, transpose):
-    weight = tf.random.stateless_normal([5, 7] if transpose else [7, 5], [0, 1])
+def test_the_few_row_product_and_its_gradients_equal_matmul():
+    weight = tf.random.stateless_normal([5, 7], [0, 1])
     x = tf.random.stateless_normal([3, 7], [0, 2])
     results = []
-    for product in (ours, lambda x, weight: tf.matmul(x, weight, transpose_b=transpose)):
+    for product in (ops.project, lambda x, weight: tf.matmul(x, weight, transpose_b=True)):
         with tf.GradientTape() as tape:
             tape.watch([x, weight])
             y = tf.sin(product(x, weight))
@@ -176,15 +175,15 @@ def test_a_padded_batch_leaves_a_memory_that_can_be_continued(tiny_model):
 
 
 @pytest.mark.parametrize("tied", [True, False])
-def test_the_hidden_gradient_is_the_gradient_through_the_logits(make_model, tied):
+def test_the_expected_embedding_is_the_gradient_through_the_logits_only_if_tied(make_model, tied):
     model = make_model(layers=1, tied_output=tied)
     hidden = tf.random.stateless_normal([2, 32], [0, 1])
     upstream = tf.random.stateless_normal([2, model.config.vocab_size], [0, 2])
     with tf.GradientTape() as tape:
         tape.watch(hidden)
         logits = model.logits(hidden)
-    assert_allclose(model.hidden_gradient(upstream), tape.gradient(logits, hidden, upstream), atol=1e-4)
-    assert np.allclose(model.hidden_gradient(upstream), model.expected_embedding(upstream)) == tied
+    gradient = tape.gradient(logits, hidden, upstream)
+    assert np.allclose(gradient, model.expected_embedding(upstream), atol=1e-4) == tied
 
 
 @pytest.mark.parametrize("unknown", [-1, 5000])

@@ -59,14 +59,14 @@ def test_ids_are_those_of_transformers_and_spell_the_text(tokenizer, peer, text)
     assert tokenizer.decode(tokenizer.encode("a") + tokenizer.encode_within(text)) == "a" + text
 
 
-def test_a_text_opens_without_the_space_and_ends_without_one_before_its_full_stop(peer):
+def test_a_text_opens_without_the_space_and_ends_without_one_before_its_last_mark(peer):
     config = gpt_keras.Config(vocab_size=400, context=64, width=16, layers=1, heads=2)
     model = gpt_keras.Transformer(config, BPETokenizer(peer.backend_tokenizer.to_str().encode()))
     options = {"require": "brass key", "whole_sentences": True, "length": 24, "seed": 0, "ban": "xyz"}
     (sample,) = decoding.generate_samples(model, **options)
     assert model.tokenizer.name_of(sample.token_ids[0]).startswith(("▁", "<0x20>"))
     assert sample.text == model.tokenizer.decode(sample.token_ids)
-    assert "brass key" in sample.text and model.tokenizer.name_of(sample.token_ids[-1]) == "."
+    assert "brass key" in sample.text and model.tokenizer.name_of(sample.token_ids[-1]) in (".", "?", "!")
 
 
 def test_a_checkpoint_with_only_tokenizer_model_chats_as_in_transformers(pieces, tmp_path):

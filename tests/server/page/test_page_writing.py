@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import gpt_keras
 from decoding import About, Tone
 from decoding.generate import main as generate
+from gpt_keras.tokenizers import TextStream
 from tests.server.page.browser import (
     answer_with,
     as_shown,
@@ -39,7 +40,8 @@ def test_tints_follow_the_pushes_and_stay_on_their_words(page, begin, sample, ti
     begin("The", goals=[{"field": "about", "text": "a war", "weight": 2}], length=30)
     write(page)
     expected = sample("The", steer=About("a war", 2), length=30)
-    words = [as_shown(tiny_model.tokenizer.decode([token])).strip() for token in expected.token_ids]
+    stream = TextStream(tiny_model.tokenizer)  # A broken character comes with the token after it.
+    words = [as_shown(stream.push(token)).strip() for token in expected.token_ids]
     raised = [word for word, push in zip(words, expected.pushes, strict=True) if push >= 0.5 and word]
     tinted = page.locator("#backdrop .up")
     assert any(map(str.isalpha, raised))
