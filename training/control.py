@@ -1,4 +1,4 @@
-"""Learn a control from attributes or example texts, to steer at the speed of plain decoding."""
+"""Learn a control from attributes or example texts, to steer with no gradient."""
 
 import os
 import shlex
