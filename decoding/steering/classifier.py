@@ -13,7 +13,7 @@ import tensorflow as tf
 from decoding.steering import attribute, kinship
 from decoding.steering.attribute import Attribute
 from decoding.steering.guide import Guide
-from decoding.steering.losses import Loss, Step
+from decoding.steering.losses import Step
 from decoding.steering.shipped import AdapterFiles
 from gpt_keras import Transformer
 from gpt_keras.adapters import Head
@@ -43,23 +43,22 @@ class Classifier(Attribute):
         else:
             listed = ", ".join(f"{number} {known}" for number, known in enumerate(classes))
             raise ValueError(f"{self._files.what} has no class {label!r}; its classes are {listed}")
-        self._loss = Loss(head_loss, classes=len(classes))
 
     def _loss_inputs(self, model: Transformer) -> tuple[tf.Tensor, ...]:
         head = self._files.for_model(model)
         target_C = tf.one_hot(head.classes.index(self.label), len(head.classes))
-        return tf.convert_to_tensor(head.kernel), tf.convert_to_tensor(head.bias), target_C
+        return tf.transpose(head.kernel), tf.convert_to_tensor(head.bias), target_C
 
     def _guide(self, model: Transformer) -> Guide:
         """The loss is among the class and its rivals alone. The kinship is to what tells it from them."""
-        kernel_DC, bias_C, target_C = self._loss_inputs(model)
+        kernel_CD, bias_C, target_C = self._loss_inputs(model)
         classes = self._files.adapters[0].classes
         is_rival_C = np.isin(classes, _rivals(self.label, classes))
         bias_C += tf.where(is_rival_C | (target_C > 0), 0.0, _NEVER)
-        direction_D = tf.reduce_sum(kernel_DC * (target_C - is_rival_C / is_rival_C.sum()), -1)
+        direction_D = tf.reduce_sum(kernel_CD * (target_C - is_rival_C / is_rival_C.sum())[:, None], 0)
         prior_V = KINSHIP * kinship.along(model, direction_D.numpy())
         tables = self._tables(model, attribute.TUNING, in_deviations=True, prior_V=prior_V)
-        return replace(self._guide_with(model, tables), loss_inputs=(kernel_DC, bias_C, target_C))
+        return replace(self._guide_with(model, tables), loss_inputs=(kernel_CD, bias_C, target_C))
 
     def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
         """The head's log-odds for the whole text. A log-probability levels off, so fluency would decide."""
@@ -77,6 +76,7 @@ def _rivals(label: str, classes: Sequence[str]) -> list[str]:
     return [opposite] if opposite in others else others
 
 
-def head_loss(step: Step, kernel_DC: tf.Tensor, bias_C: tf.Tensor, target_C: tf.Tensor) -> tf.Tensor:
-    logits_BC = step.mean_hidden @ kernel_DC + bias_C
+def head_loss(step: Step, kernel_CD: tf.Tensor, bias_C: tf.Tensor, target_C: tf.Tensor) -> tf.Tensor:
+    """The classes come first in each tensor, so that one traced graph serves heads with any number."""
+    logits_BC = tf.matmul(step.mean_hidden, kernel_CD, transpose_b=True) + bias_C
     return -tf.reduce_sum(tf.nn.log_softmax(logits_BC) * target_C, -1)

@@ -46,7 +46,6 @@ class Loss:
 
     function: Callable[..., tf.Tensor]  # Takes a `Step` and the attribute's tensors, and gives a value a row.
     of_words: bool = False  # Whether it asks for certain words to come next, rather than judging the text.
-    classes: int = 0  # A head's.
 
     def __call__(self, step: Step, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         try:
