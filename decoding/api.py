@@ -6,7 +6,7 @@ Each checks its arguments when it is called, and writes only as its result is re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from decoding.engine.job import Job
+from decoding.engine.job import Job, has_scorer
 from decoding.engine.openings import chat_settings, open_all
 from decoding.samples import Sample
 from decoding.search.run import Run
@@ -61,7 +61,7 @@ def _run(
 ) -> Run:
     settings = Settings(**options if messages is None else options | {"chat": True})
     check_prompts(prompts, settings)
-    job = Job(model, steer, chat_settings(model.tokenizer, settings).seeded())
+    job = Job(model, steer, chat_settings(model.tokenizer, settings, has_scorer(steer)).seeded())
     return Run(job, open_all(job, prompts, messages))
 
 

@@ -50,9 +50,8 @@ class Batch:
 
     def remember(self, row: Row) -> None:
         """Keep the memories that no shift or gradient has changed, for a text that goes on from this one."""
-        unchanged = [True, *(bool(g.prefaces) for g in row.job.guides for _ in range(g.readings))]
-        for reading, is_unchanged in zip(row.readings, unchanged, strict=False):
-            if is_unchanged:
+        for reading, reader in zip(row.readings, row.job.readers, strict=False):  # A search may drop some.
+            if reader.is_plain:
                 self.cache.keep(reading.ids, reading.memory)
 
     def _look_up(self, reading: Reading) -> None:
@@ -83,9 +82,13 @@ class Batch:
             if not reading.unread and (ids := reading.ids[first : first + most_tokens - len(targets)]):
                 targets += [(reading, token) for token in ids]
                 hidden.append(self.pool.hidden(reading.memory.first(first - 1 + len(ids)), first - 1))
-        log_probs_TV = penalties.log_softmax(self.passes.logits(np.concatenate(hidden)))
-        for (reading, token), log_probs_V in zip(targets, log_probs_TV, strict=True):
-            reading.tokens.append(token_with(token, log_probs_V[: reading.vocab_size], reading.alternatives))
+        for (reading, token), logits_V in zip(
+            targets, self.passes.logits(np.concatenate(hidden)), strict=True
+        ):
+            log_total = penalties.log_total(logits_V)
+            reading.tokens.append(
+                token_with(token, logits_V[: reading.vocab_size], log_total, reading.alternatives)
+            )
         return len(targets)
 
     @contextmanager

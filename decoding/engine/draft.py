@@ -22,7 +22,7 @@ class Opening(NamedTuple):
     pinned: int = 1  # This many of the first ids stay in view: the start token, and a note or a system turn.
     is_chat: bool = False
     left_out: int = 0  # Characters of the prompt that do not fit in the context, and are not read.
-    unread: Sequence[int] = ()  # The tokens among those that came last. A bag remembers them.
+    unread: Sequence[int] = ()  # The last tokens of those. A bag remembers them.
     # For each sentence of a description, what its reading has in place of the pinned ids.
     heads: Sequence[list[int]] = ()
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from decoding.settings import Settings
 from gpt_keras import randomness
-from gpt_keras.arrays import functions_for, softmax
+from gpt_keras.arrays import functions_for
 
 
 class Sampling(NamedTuple):
@@ -36,10 +36,30 @@ def row_key(seed: Any, sample: Any, prompt_ids: Any) -> Any:
     return randomness.fold_in(randomness.fold_in(xp.cast(seed, "uint32"), prompt_hash), sample)
 
 
-def keep_top_k(logits_BV: Any, k: Any) -> Any:
-    """Keep the k likeliest tokens, plus ties."""
-    xp = functions_for(logits_BV)
-    return xp.where(logits_BV >= xp.kth_largest(logits_BV, k), logits_BV, -math.inf)
+def _shortlist(warm_BV: Any, sampling: Sampling) -> tuple[Any, Any, Any]:
+    """The ids that some row may draw, with their logits and probabilities. Each row's best logit is 0.
+
+    Only these few need noise. A token that a row's own filters drop has minus infinity there.
+    """
+    xp, size = functions_for(warm_BV), warm_BV.shape[-1]
+    k, weights_BV = xp.minimum(sampling.top_k, size), xp.exp(warm_BV)
+
+    def top_k() -> Any:
+        """The k likeliest tokens keep their weights, and so do ties."""
+        return weights_BV * xp.cast(warm_BV >= xp.kth_largest(warm_BV, k), "float32")
+
+    weights_BV = xp.cond(k > 0, top_k, lambda: weights_BV)
+    total_B1 = xp.sum(weights_BV, -1, keepdims=True)
+    # Tokens under this share of what the nucleus leaves out lie outside it, even if all of them are that low.
+    floor_B1 = total_B1 * (1 - sampling.top_p) / (2 * size)
+    # Mostly, those that are far likelier fill the nucleus by themselves.
+    high_B1 = xp.sum(weights_BV * xp.cast(weights_BV > 100 * floor_B1, "float32"), -1, keepdims=True)
+    floor_B1 = xp.where(high_B1 >= sampling.top_p * total_B1, 100 * floor_B1, floor_B1)
+    # Min-p (Nguyen et al., 2024) drops a token that is less than min_p times as likely as the best.
+    is_left_BV = weights_BV > xp.maximum(floor_B1, sampling.min_p * (1 - 1e-6))
+    ids_N = xp.flatnonzero(xp.any(is_left_BV, 0))
+    warm_BN, weights_BN, is_left_BN = (xp.columns(x_BV, ids_N) for x_BV in (warm_BV, weights_BV, is_left_BV))
+    return ids_N, xp.where(is_left_BN, warm_BN, -math.inf), weights_BN / total_B1
 
 
 def best_in_nucleus(probs_BV: Any, scores_BV: Any, p: Any) -> Any:
@@ -72,20 +92,13 @@ def draw(logits_BV: Any, key_B: Any, count_B: Any, sampling: Sampling) -> Any:
     Each token has noise of its own, so rounding that differs between batch shapes changes a draw only on
     a near tie.
     """
-    xp, size = functions_for(logits_BV), logits_BV.shape[-1]
+    xp = functions_for(logits_BV)
 
     def sample() -> Any:
         warm_BV = (logits_BV - xp.max(logits_BV, -1, keepdims=True)) / xp.maximum(sampling.temperature, 1e-30)
-        k = xp.minimum(sampling.top_k, size)
-        top_BV = xp.cond(k > 0, lambda: keep_top_k(warm_BV, k), lambda: warm_BV)
-        probs_BV = softmax(top_BV)
-        # Min-p (Nguyen et al., 2024) drops a token that is less than min_p times as likely as the best. And
-        # tokens under this share of what the nucleus leaves out lie outside it, so they need no noise.
-        is_left_BV = (top_BV >= xp.log(sampling.min_p)) & (probs_BV > (1 - sampling.top_p) / (2 * size))
-        ids_N = xp.flatnonzero(xp.any(is_left_BV, 0))
-        top_BN, probs_BN, is_left_BN = (xp.columns(x_BV, ids_N) for x_BV in (top_BV, probs_BV, is_left_BV))
+        ids_N, warm_BN, probs_BN = _shortlist(warm_BV, sampling)
         uniform_BN = randomness.uniform(randomness.fold_in(key_B, count_B)[:, None], ids_N)
-        scores_BN = xp.where(is_left_BN, top_BN - xp.log(-xp.log(uniform_BN)), -math.inf)
+        scores_BN = warm_BN - xp.log(-xp.log(uniform_BN))
         return xp.cast(xp.take(ids_N, best_in_nucleus(probs_BN, scores_BN, sampling.top_p)), "int32")
 
     with np.errstate(divide="ignore", over="ignore"):

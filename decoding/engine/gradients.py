@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from decoding.engine.job import Job
+from decoding.engine.job import Job, Reader
 from decoding.engine.row import Row
 from decoding.steering import attribute, pplm
 from decoding.steering.losses import Text
@@ -15,18 +15,18 @@ from gpt_keras.backends.passes import as_array, program, stacked
 
 def move_shifts(rows: Sequence[Row], pool: PagePool) -> None:
     """Take a gradient step for each attribute, in the rows where one is due."""
-    due = [row for row in rows if row.job.guides and attribute.step_is_due(len(row.draft))]
+    due = [row for row in rows if row.is_steered and any(guide.loss for guide in row.job.guides)]
+    due = [row for row in due if attribute.step_is_due(row.states[0].steps_B[0])]
     for job, group in _by_job(due).items():
-        reading = 1
+        text = _text(group, pool)
         for number, guide in enumerate(job.guides):
             if guide.loss:
                 descend = program(attribute.descend, job.model, guide.loss, job.settings.horizon_length or 0)
-                memory = pool.dense([row.memories[reading] for row in group])
+                memory = pool.dense([row.memories[job.readers.index(Reader(number))] for row in group])
                 shifts_BLD = tf.constant(np.concatenate([row.states[number].shifts_BLD for row in group]))
-                moved_BLD = descend(_text(group, pool), memory, shifts_BLD, guide.loss_inputs).numpy()
+                moved_BLD = descend(text, memory, shifts_BLD, guide.loss_inputs).numpy()
                 for row, moved_LD in zip(group, moved_BLD, strict=True):
                     row.states[number] = row.states[number]._replace(shifts_BLD=moved_LD[None])
-            reading += guide.readings
 
 
 def published_logits(
@@ -40,10 +40,7 @@ def published_logits(
         losses, horizon, knobs, inputs = job.published
         clean_BV = tf.constant(np.stack([clean_of[row] for row in group]))
         clean = pplm.Clean(_text(group, pool), pool.dense([row.memories[0] for row in group]), clean_BV)
-        limit = job.settings.grad_length
-        steers_B = tf.constant(
-            [(limit is None or len(row.draft) < limit) and row.rules.steers() for row in group]
-        )
+        steers_B = tf.constant([row.is_steered for row in group])
         logits_BV, memory, norms_BL = program(pplm.step, job.model, losses, horizon)(
             *(knobs, inputs, clean, pool.dense([row.memories[-1] for row in group])),
             *(tf.constant(np.stack([row.norms_L for row in group])), steers_B),

@@ -1,7 +1,8 @@
 """One call's settings and goals, made ready for one model."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,11 +12,25 @@ from decoding.settings import Settings
 from decoding.steering import descriptions, pplm
 from decoding.steering.attribute import Attribute
 from decoding.steering.goal import Goal, Goals
+from decoding.steering.guide import Guide
 from decoding.steering.scorer import Scorer
 from gpt_keras import Transformer
 from gpt_keras.backends.passes import Passes
 
 _IMPLIED_SEARCH = 8  # The width of a search that a suffix or a Scorer asks for.
+
+
+class Reader(NamedTuple):
+    """Whose one of a row's memories is. With no field set, it is the clean one."""
+
+    guide: int | None = None  # The number of the guide that compares it,
+    preface: int | None = None  # and of the description's sentence that it begins with, if it has one.
+    is_perturbed: bool = False  # The published PPLM's, which takes passes of its own.
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds what reading its tokens gives, with no shift or gradient."""
+        return not self.is_perturbed and (self.guide is None or self.preface is not None)
 
 
 class Job:
@@ -37,14 +52,22 @@ class Job:
         is_heard = (self.strength > 0 or settings.best_of > 1) and not settings.choice
         self.guided = [goal for goal in self.goals if guides.get(goal) and goal.weight and is_heard]
         self.guides: list[Any] = [guides[goal] for goal in self.guided]
+        self.readers = _readers(self.guides, bool(self.published))
+        self.readings = len(self.readers)
         # The most tokens of the text that the model has in view.
         is_described = any(guide.prefaces for guide in self.guides)
         self.window = model.config.context - is_described * descriptions.preface_size(model)
+        self._by_length: dict[int, Settings] = {}
 
-    @property
-    def readings(self) -> int:
-        """How many memories a row has."""
-        return 1 + sum(guide.readings for guide in self.guides) + bool(self.published)
+    def settings_after(self, prompt_tokens: int) -> Settings:
+        """A chat's reply and a structure end by themselves, and at the latest with the context."""
+        settings = self.settings
+        room = max(self.window + 1 - prompt_tokens, self.window // 4, settings.min_length)
+        if not (settings.runs_until_it_ends or (settings.chat and settings.length > room)):
+            return settings
+        if room not in self._by_length:  # New settings are checked anew, which is slow for a schema.
+            self._by_length[room] = settings.replace(length=room)
+        return self._by_length[room]
 
     @property
     def rows_a_sample(self) -> int:
@@ -59,8 +82,24 @@ def passes_of(model: Transformer, quantize: str | None) -> Passes:
     return int8.passes(model)
 
 
+def has_scorer(steer: Goals) -> bool:
+    return any(isinstance(goal, Scorer) for goal in _listed(steer))
+
+
+def _listed(steer: Goals) -> list[Any]:
+    return list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
+
+
+def _readers(guides: Sequence[Guide], has_published: bool) -> list[Reader]:
+    """The clean one comes first, and any perturbed one last."""
+    readers, prefaces = [Reader()], itertools.count()
+    for number, guide in enumerate(guides):
+        readers += [Reader(number, next(prefaces)) for _ in guide.prefaces or ()] or [Reader(number)]
+    return readers + [Reader(is_perturbed=True)] * has_published
+
+
 def _checked(steer: Goals, settings: Settings) -> list[Goal]:
-    goals: list[Any] = list(steer) if isinstance(steer, Sequence) and not isinstance(steer, str) else [steer]
+    goals = _listed(steer)
     for goal in goals:
         if not isinstance(goal, Goal):
             raise TypeError(f"steer takes objects such as About, Topic, Control and Scorer, got {goal!r}")

@@ -35,14 +35,14 @@ def open_all(job: Job, prompts: Sequence[str | list[int]], messages: Any = None)
     return [_with_heads(_open_text(job, prompt, note_ids), heads) for prompt in prompts]
 
 
-def chat_settings(tokenizer: Tokenizer, settings: Settings) -> Settings:
+def chat_settings(tokenizer: Tokenizer, settings: Settings, has_scorer: bool = False) -> Settings:
     """With the sampling that the checkpoint recommends for a chat, where the caller has chosen none."""
     if not settings.chat or settings.beams > 1 or settings.classic_given:
         return settings
     chosen = {name for name in tokenizer.sampling if settings.given(name)}
     if any(map(settings.given, ("top_k", "top_p", "min_p"))):
         chosen |= {"top_k", "top_p", "min_p", "greedy"}
-    if any(map(settings.given, ("temperature", "search", "best_of"))):
+    if has_scorer or any(map(settings.given, ("temperature", "search", "best_of"))):
         chosen.add("greedy")
     return settings.replace(
         **{name: value for name, value in tokenizer.sampling.items() if name not in chosen}
@@ -87,7 +87,7 @@ def _cut(job: Job, opening: Opening) -> Opening:
         left_out = len(decode(ids[pinned:start]))
     else:  # Only the prompt's end may have been tokenized.
         left_out = len(opening.prompt) - len(decode(ids[start:])) - len(opening.held_back)
-    left_out, unread = opening.left_out + max(1, left_out), list(set(ids[pinned:start]))
+    left_out, unread = opening.left_out + max(1, left_out), ids[pinned:start]
     return opening._replace(ids=ids[:pinned] + ids[start:], left_out=left_out, unread=unread)
 
 

@@ -1,11 +1,13 @@
 """What the text so far does to the next logits: pure functions of one row's token ids."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from decoding.settings import Settings
 
+NOT_FINITE = "the model's logits are not finite; its weights or an attribute's loss are broken"
 _DRY_BASE = 1.75  # The penalty grows by this for each further token of a repeat (arXiv 2608.22761),
 _DRY_ALLOWED = 2  # from a repeat of this many tokens on.
 _DRY_LONGEST = 32
@@ -14,6 +16,14 @@ _DRY_LONGEST = 32
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     centred = logits - logits.max(-1, keepdims=True)
     return centred - np.log(np.exp(centred).sum(-1, keepdims=True))
+
+
+def log_total(logits_V: np.ndarray) -> float:
+    """What to take from a logit for its log-probability."""
+    if not math.isfinite(best := float(logits_V.max())):
+        raise ValueError(NOT_FINITE)
+    gaps_V = logits_V - best
+    return best + math.log(np.exp(gaps_V, out=gaps_V).sum())
 
 
 def penalised(

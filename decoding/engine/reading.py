@@ -65,11 +65,11 @@ def common_length(first: list[int], second: list[int]) -> int:
     return len(os.path.commonprefix([first, second]))
 
 
-def token_with(token: int, log_probs_V: np.ndarray, alternatives: int) -> Token:
+def token_with(token: int, logits_V: np.ndarray, log_total: float, alternatives: int) -> Token:
     """With its log-probability, and with so many of the likeliest tokens, best first."""
-    if not alternatives:
-        return Token(token, float(log_probs_V[token]))
-    best_N = np.argpartition(-log_probs_V, min(alternatives, len(log_probs_V) - 1))[:alternatives]
-    best_N = best_N[np.argsort(-log_probs_V[best_N], kind="stable")]
-    listed = list(zip(best_N.tolist(), log_probs_V[best_N].tolist(), strict=True))
-    return Token(token, float(log_probs_V[token]), alternatives=listed)
+    best = []
+    if alternatives:
+        best_N = np.argpartition(-logits_V, min(alternatives, len(logits_V) - 1))[:alternatives]
+        best = best_N[np.argsort(-logits_V[best_N], kind="stable")].tolist()
+    listed = [(other, float(logits_V[other]) - log_total) for other in best]
+    return Token(token, float(logits_V[token]) - log_total, alternatives=listed or ())

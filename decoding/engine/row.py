@@ -24,18 +24,16 @@ class _Bookmark(NamedTuple):
 
 
 class Row:
-    """Its memories are the clean one, then each guide's, and last any that the published PPLM perturbs."""
+    """It has a memory for each of its job's `readers`."""
 
     def __init__(self, job: Job, opening: Opening, number: int = 0) -> None:
-        self.job, self.opening, settings = job, opening, job.settings
-        # A chat's reply and a structure end by themselves, and at the latest with the context.
-        room = max(job.window + 1 - len(opening.ids), job.window // 4, settings.min_length)
-        if settings.runs_until_it_ends or (settings.chat and settings.length > room):
-            settings = settings.replace(length=room)
+        self.job, self.opening, settings = job, opening, job.settings_after(len(opening.ids))
         self.draft = Draft(job.model.tokenizer, settings, opening, number, job.settings.runs_until_it_ends)
         self.rules = Rules(self.draft)
         self.key = filters.row_key(np.array([settings.seed]), number, np.array(opening.ids))
-        self.states = [guide.start(job.model.config.width) for guide in job.guides]
+        prompt_ids = [*opening.unread, *opening.ids[1:]]
+        self.states = [guide.start(job.model.config.width, prompt_ids) for guide in job.guides]
+        self.is_steered = False  # Whether the goals have a say in the token that is being drawn.
         self.norms_L = np.zeros(job.model.config.layers, np.float32)  # Of the published PPLM's gradients.
 
         # A search sets these: when the row is to wait, what to add to its logits, and whether it draws.
@@ -45,9 +43,8 @@ class Row:
         self.logits_V: np.ndarray | None = None  # The clean ones, for a row that does not draw.
 
         # What each memory has in place of the pinned ids.
-        clean, described = opening.ids[: opening.pinned], iter(opening.heads)
-        own = [next(described) if g.prefaces else clean for g in job.guides for _ in range(g.readings)]
-        self._heads = [clean, *own, *[clean] * bool(job.published)]
+        clean = opening.ids[: opening.pinned]
+        self._heads = [clean if own.preface is None else opening.heads[own.preface] for own in job.readers]
         self._window = job.model.config.context - max(
             job.model.config.context - job.window, max(map(len, self._heads)) - len(clean)
         )
@@ -110,6 +107,8 @@ class Row:
 
     def mark(self) -> None:
         """Before a step: remember the way back to here, and forget those that no rule can ask for."""
+        limit = self.job.settings.grad_length
+        self.is_steered = (limit is None or len(self.draft) < limit) and self.rules.steers()
         if self.pauses is None:  # Otherwise a search may still cut the text short.
             firm = self.rules.firm_tokens()
             self._bookmarks = {count: mark for count, mark in self._bookmarks.items() if count >= firm}

@@ -1,14 +1,12 @@
 """One token for each row: a pass that all rows share, and then each row's push, penalties and draw."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from decoding.engine import filters, gradients, penalties
-from decoding.engine.draft import Token
 from decoding.engine.reading import token_with
 from decoding.engine.row import Row
 from decoding.guarantees.healing import spellings
@@ -17,7 +15,8 @@ from gpt_keras.backends.pages import PagePool
 from gpt_keras.backends.passes import ROW_COUNTS, Passes
 from gpt_keras.tokenizers import Tokenizer
 
-NOT_FINITE = "the model's logits are not finite; its weights or an attribute's loss are broken"
+# The final hidden states of a row's memories, by the number of their guide. The clean one's is None.
+_Hidden = dict[int | None, list[np.ndarray]]
 
 
 def step(rows: Sequence[Row], pool: PagePool, passes: Passes) -> Iterator[Callable[[], None]]:
@@ -34,81 +33,73 @@ def step(rows: Sequence[Row], pool: PagePool, passes: Passes) -> Iterator[Callab
         yield functools.partial(_finish, row, own, perturbed.get(row))
 
 
-def _run_newest(rows: Sequence[Row], pool: PagePool, passes: Passes) -> list[list[np.ndarray]]:
-    """Add each row's newest token to its memories, and give their final hidden states."""
+def _run_newest(rows: Sequence[Row], pool: PagePool, passes: Passes) -> list[_Hidden]:
+    """Add each row's newest token to its memories."""
     no_shifts_LD = np.zeros((pool.config.layers, pool.config.attention_width), np.float32)
-    readings = []
-    for row in rows:
-        pairs = zip(row.job.guides, row.states, strict=True)
-        shifts = [no_shifts_LD, *(state.shifts_BLD[0] for own, state in pairs for _ in range(own.readings))]
-        # The published PPLM's memory, which comes last, takes passes of its own.
-        readings += [(row, *pair) for pair in zip(row.readings, shifts, strict=False)]
-
-    hidden: dict[Row, list[np.ndarray]] = {row: [] for row in rows}
+    readings = [
+        (row, reading, reader.guide)
+        for row in rows
+        for reading, reader in zip(row.readings, row.job.readers, strict=True)
+        if not reader.is_perturbed
+    ]
+    hidden: dict[Row, _Hidden] = {row: {} for row in rows}
     for first in range(0, len(readings), ROW_COUNTS[-1]):
-        owners, some, shifts_R = zip(*readings[first : first + ROW_COUNTS[-1]], strict=True)
-        ids_R = np.array(list(map(Row.newest, owners, some)), np.int32)
-        output = passes.step(pool, [reading.memory for reading in some], ids_R, np.stack(shifts_R))
-        for row, reading, hidden_1D, entries_1L2HK in zip(owners, some, *output, strict=True):
+        some = readings[first : first + ROW_COUNTS[-1]]
+        ids_R = np.array([row.newest(reading) for row, reading, _ in some], np.int32)
+        shifts_R = [no_shifts_LD if own is None else row.states[own].shifts_BLD[0] for row, _, own in some]
+        output = passes.step(pool, [reading.memory for _, reading, _ in some], ids_R, np.stack(shifts_R))
+        for (row, reading, own), hidden_1D, entries_1L2HK in zip(some, *output, strict=True):
             reading.memory = pool.append(reading.memory, hidden_1D, entries_1L2HK)
-            hidden[row].append(hidden_1D)
+            hidden[row].setdefault(own, []).append(hidden_1D)
     return list(hidden.values())
 
 
-def _to_project(row: Row, hidden: list[np.ndarray]) -> np.ndarray:
-    """The clean hidden state, and then one for each guide."""
-    clean_1D, *others = hidden
-    wanted = [clean_1D]
-    for number, own in enumerate(row.job.guides):
-        readings, others = others[: own.readings], others[own.readings :]
-        state, compared_1D = guide.compare(row.states[number], clean_1D, readings, _steered_tokens(row))
-        if row.rules.steers():
-            row.states[number] = state
+def _to_project(row: Row, hidden: _Hidden) -> np.ndarray:
+    """The clean hidden state and then, if the row is steered, one for each guide."""
+    wanted = [clean_1D := hidden[None][0]]
+    for number, state in enumerate(row.states if row.is_steered else ()):
+        row.states[number], compared_1D = guide.compare(state, clean_1D, hidden[number])
         wanted.append(compared_1D)
     return np.concatenate(wanted)
 
 
 def _finish(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) -> None:
     job, clean_V = row.job, logits_NV[0]
-    if not math.isfinite(logits_NV.sum()):
-        raise ValueError(NOT_FINITE)
+    log_total = penalties.log_total(clean_V)
     if not row.draws:
         row.logits_V = clean_V
         return
     steered_V, evidence = _steered(row, logits_NV, perturbed_V)
+    is_pushed = bool(evidence) or perturbed_V is not None
+    steered_log_total = penalties.log_total(steered_V) if is_pushed else log_total
     drawn = int(filters.draw(restricted(row, steered_V)[None], row.key, len(row.draft), job.sampling)[0])
 
-    token: Token = token_with(
-        drawn, penalties.log_softmax(clean_V)[: job.model.tokenizer.vocab_size], job.alternatives
-    )
-    if steered_V is not clean_V:
-        push = float(penalties.log_softmax(steered_V)[drawn]) - token.log_prob
-        if not math.isfinite(push):
-            raise ValueError(NOT_FINITE)
+    token = token_with(drawn, clean_V[: job.model.tokenizer.vocab_size], log_total, job.alternatives)
+    if is_pushed:
+        push = float(steered_V[drawn]) - steered_log_total - token.log_prob
         token = token._replace(push=push, evidence=[float(evidence_V[drawn]) for evidence_V in evidence])
     for number, shown in enumerate(token.evidence):
+        recent_1M = np.array([entries.newest_first([*row.ids[-entries.RECENT :], drawn])])
         row.states[number] = guide.after_token(
-            row.states[number], job.guides[number].tables.tuning.remembered, shown
+            job.guides[number].tables, row.states[number], shown, recent_1M
         )
     row.add(token, clean_V)
 
 
-def _steered(row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None) -> tuple[np.ndarray, list[Any]]:
+def _steered(
+    row: Row, logits_NV: np.ndarray, perturbed_V: np.ndarray | None
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """The clean logits plus every goal's push, and each guide's evidence."""
-    job, settings = row.job, row.job.settings
-    steered_V = logits_NV[0]
-    evidence: list[np.ndarray] = []
-    if not row.rules.steers():
-        return steered_V, evidence
-    if perturbed_V is not None:
+    job, settings, (steered_V, *compared) = row.job, row.job.settings, logits_NV
+    if perturbed_V is not None and row.rules.steers():
         # The fusion is p̃^gm · p^(1 − gm). Temperature applies to p̃ alone, so p's share undoes the draw's.
         gm, temperature = settings.knob("gm_scale"), settings.temperature if settings.samples_at_random else 1
         steered_V = gm * perturbed_V + (1 - gm) * temperature * steered_V
-    if not job.guides:
-        return steered_V, evidence
-    context = _context(row, logits_NV[:1])
-    for own, state, compared_V in zip(job.guides, row.states, logits_NV[1:], strict=True):
-        push_1V, evidence_1V = guide.steer(own.tables, state.shown_B, compared_V[None], context)
+    if not compared:
+        return steered_V, []
+    context, evidence = _context(row, logits_NV[:1]), []
+    for own, state, compared_V in zip(job.guides, row.states, compared, strict=True):
+        push_1V, evidence_1V = guide.steer(own.tables, state, compared_V[None], context)
         steered_V = steered_V + push_1V[0]
         evidence.append(evidence_1V[0])
     return steered_V, evidence
@@ -143,27 +134,15 @@ def _processed(
 
 
 def _context(row: Row, logits_1V: np.ndarray) -> guide.Context:
-    settings, count = row.job.settings, len(row.draft)
-    in_window_1V, in_text_1V = np.zeros((2, *logits_1V.shape), bool)
-    in_window_1V[0, row.in_view()[1:]] = in_text_1V[0, [*row.opening.unread, *row.ids[1:]]] = True
+    in_window_1V = np.zeros(logits_1V.shape, bool)
+    in_window_1V[0, row.in_view()[1:]] = True
     pushes = [token.push for token in row.draft.tokens[: -entries.RECENT - 1 : -1]]
-    is_over = settings.grad_length is not None and count >= settings.grad_length
-    arrays = (
-        *(logits_1V, in_window_1V, in_text_1V),
-        np.array([entries.newest_first(row.ids)], np.int32),
-        np.array([pushes + [0] * (entries.RECENT - len(pushes))], np.float32),
-        _steered_tokens(row),
-        np.array([0 if is_over else row.job.strength], np.float32),
-    )
-    return guide.Context._make(arrays)
-
-
-def _steered_tokens(row: Row) -> np.ndarray:
-    """How many of the new tokens the guides have had a say in. In a structure, that is its free text."""
-    settings, tokens = row.job.settings, row.draft.tokens
-    is_structured = settings.json_schema is not None or settings.regex is not None
-    return np.array(
-        [sum(bool(token.evidence) for token in tokens) if is_structured else len(tokens)], np.float32
+    return guide.Context(
+        logits_BV=logits_1V,
+        in_window_BV=in_window_1V,
+        recent_BM=np.array([entries.newest_first(row.ids)], np.int32),
+        recent_pushes_BM=np.array([pushes + [0] * (entries.RECENT - len(pushes))], np.float32),
+        strength_B=np.array([row.job.strength], np.float32),
     )
 
 

@@ -75,6 +75,11 @@ class Search:
             self._tasks = next(self._run, ())
         return waiting
 
+    def close(self) -> None:
+        """Let go of its rows, and so of their pages. Rows and their search refer to each other."""
+        self._run.close()
+        self.kept, self._tasks = [], ()
+
     @property
     def progress(self) -> int:
         """Tokens, of the length."""

@@ -1,6 +1,5 @@
 """The queue in front of the engine's batch. Each turn reads one piece, or writes a token for some rows."""
 
-import gc
 import itertools
 import queue
 from collections.abc import Iterator, Sequence
@@ -132,10 +131,8 @@ class Scheduler:
         """Those that are answered, have failed, or whose clients have gone."""
         closed = [work for work, channel in self.requests.items() if channel.is_closed]
         self.requests = {work: channel for work, channel in self.requests.items() if work not in closed}
-        if unfinished := [work for work in closed if work.taken_bytes]:
-            for work in unfinished:
-                work.abandon()
-            gc.collect()  # A search that has not finished refers to itself, and so keeps its pages.
+        for work in closed:
+            work.close()
 
     @contextmanager
     def _blamed_on(self, works: Sequence[Work]) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """A request as the engine's searches, one for each choice, and what its client hears of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 
 from decoding.engine import capacity
 from decoding.engine.batch import Batch, Task
@@ -17,7 +18,8 @@ from decoding.server.fields import Asked
 
 TURN_MEMORIES = 32  # That a turn writes to. A row has one, and more if it is steered.
 
-_Waits = Iterator[Sequence[Task]]  # Each step posts what has become certain, and gives the tasks that wait.
+# Each step posts what has become certain, and gives the tasks that wait.
+_Waits = Generator[Sequence[Task], None, None]
 
 
 class Work:
@@ -81,7 +83,10 @@ class Work:
             read = sum(map(self._prompt_tokens, range(len(self.openings))))
             channel.close(Usage(read, self._cached, self._written))
 
-    def abandon(self) -> None:
+    def close(self) -> None:
+        """Give back the pages of whatever is unfinished."""
+        for choice in self._under_way:
+            choice.close()
         self._under_way, self._scorings = {}, {}
 
     def _step(self, choice: _Waits) -> None:
@@ -97,9 +102,10 @@ class Work:
             channel.post(Event(number, None, "", finish_reason="length"))
             return
         search = search_for(self.job)(batch, self.job, self.openings[prompt], index, number, self._width)
-        while tasks := search.tasks():
-            channel.post(*search.events())
-            yield tasks
+        with closing(search):
+            while tasks := search.tasks():
+                channel.post(*search.events())
+                yield tasks
         channel.post(*self._last_events(search, number))
         self._written += len(search.drafts[0].text_tokens)
         if not index:

@@ -5,13 +5,14 @@ Axis letters: N lines of a table, M pieces.
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from decoding.steering.bags import spellings
 from gpt_keras import Transformer
+from gpt_keras.arrays import functions_for
 
 if TYPE_CHECKING:
     from decoding.steering.guide import Context
@@ -38,7 +39,7 @@ class Entries(NamedTuple):
     next_N: tf.Tensor  # The piece, or `_NONE` after the last.
     offer_N: tf.Tensor  # The nats by which it is raised.
     is_last_N: tf.Tensor
-    whole_NM: tf.Tensor  # The entry's pieces. It counts as written once the text has had them all.
+    whole_NM: np.ndarray  # The entry's pieces, newest first.
     joining_V: tf.Tensor  # The tokens that would make a longer word of an entry.
 
 
@@ -58,7 +59,7 @@ def table(model: Transformer, words: Sequence[str]) -> Entries:
     size = max(_FEWEST_LINES, 1 << (len(lines) - 1).bit_length())
     lines += [(newest_first(()), _NONE, 0.0, False, newest_first(()))] * (size - len(lines))
     after_NM, next_N, offer_N, is_last_N, whole_NM = map(tf.constant, zip(*lines, strict=True))
-    return Entries(after_NM, next_N, offer_N, is_last_N, whole_NM, _joining(model, opening[-1]))
+    return Entries(after_NM, next_N, offer_N, is_last_N, whole_NM.numpy(), _joining(model, opening[-1]))
 
 
 def newest_first(pieces: Sequence[int]) -> list[int]:
@@ -66,14 +67,27 @@ def newest_first(pieces: Sequence[int]) -> list[int]:
     return [*pieces[: -RECENT - 1 : -1], *[_NONE] * RECENT][:RECENT]
 
 
-def ends_with(recent_BM: tf.Tensor, after_NM: tf.Tensor) -> tf.Tensor:
-    """[B, N]: whether each text ends with each line's pieces."""
-    after_NM = tf.ensure_shape(after_NM, [None, RECENT])
-    is_any_NM, is_same_BNM = after_NM == _NONE, tf.equal(after_NM, recent_BM[:, None])
-    return tf.reduce_all(is_any_NM | is_same_BNM, -1)
+def ends_with(recent_BM: Any, pieces_NM: Any) -> Any:
+    """[B, N]: whether each text ends with each line's pieces. For arrays or tensors."""
+    differs_BNM = (recent_BM[:, None] != pieces_NM) & (pieces_NM != _NONE)
+    return ~functions_for(recent_BM).any(differs_BNM, -1)
 
 
-def with_entries(entries: Entries, push_BV: tf.Tensor, pace_B1: tf.Tensor, context: "Context") -> tf.Tensor:
+def written_in(entries: Entries, ids_S: Any) -> Any:
+    """[N]: whether a text has each line's entry, with its pieces side by side."""
+    newest_first_S = tf.pad(tf.cast(ids_S, tf.int32)[::-1], [[0, RECENT]], constant_values=_NONE)
+    recent_S1M = tf.signal.frame(newest_first_S, RECENT, 1)[:, None]
+    runs_RM = tf.reshape(tf.where(np.tri(RECENT, dtype=bool), recent_S1M, _NONE), [-1, RECENT])
+    # Lines are numbered as they first appear, so an entry that is no run of the text gets a new number.
+    numbers = tf.raw_ops.UniqueV2(x=tf.concat([runs_RM, entries.whole_NM], 0), axis=[0]).idx
+    lines = len(entries.whole_NM)
+    is_written_N = tf.ensure_shape(numbers[-lines:] <= tf.reduce_max(numbers[:-lines]), [lines])
+    return is_written_N.numpy() if tf.executing_eagerly() else is_written_N
+
+
+def with_entries(
+    entries: Entries, is_written_BN: tf.Tensor, push_BV: tf.Tensor, pace_B1: tf.Tensor, context: "Context"
+) -> tf.Tensor:
     """`push`, with what the entries add to it. A negative pace steers away from them."""
     size, is_piece_N = push_BV.shape[1], entries.next_N != _NONE
     applies_BN = ends_with(context.recent_BM, entries.after_NM)
@@ -83,11 +97,7 @@ def with_entries(entries: Entries, push_BV: tf.Tensor, pace_B1: tf.Tensor, conte
         values_NB = tf.transpose(tf.where(applies_BN, tf.cast(values_BN, tf.float32), 0.0))
         return tf.nn.relu(tf.transpose(tf.math.unsorted_segment_max(values_NB, entries.next_N, size)))
 
-    def text_has(tokens: tf.Tensor) -> tf.Tensor:
-        return tf.gather(context.in_text_BV, tf.maximum(tokens, 0), axis=1) | (tokens == _NONE)
-
     # An entry is offered only until it is written once, so this cannot feed a loop.
-    is_written_BN = tf.reduce_all(text_has(entries.whole_NM), -1)
     is_just_begun_BN = (entries.after_NM[:, 0] == _NONE) & (entries.next_N == context.recent_BM[:, :1])
     offered_BV = pace_B1 * by_token(tf.where(is_written_BN | is_just_begun_BN, 0.0, entries.offer_N))
     toward_BV = tf.where(offered_BV > 0, tf.maximum(push_BV, offered_BV), push_BV)

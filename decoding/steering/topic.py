@@ -69,7 +69,9 @@ class Topic(Attribute):
 def bag_loss(step: Step, next_N: tf.Tensor, after_NM: tf.Tensor, log_share_N: tf.Tensor) -> tf.Tensor:
     """Line n of the tables: the token `next` carries an entry on, when the text ends with `after`."""
     log_probs_BN = tf.gather(step.log_probs, next_N, axis=1) + log_share_N
-    applies_BN = entries.ends_with(step.recent(entries.RECENT), after_NM)
+    applies_BN = entries.ends_with(
+        step.recent(entries.RECENT), tf.ensure_shape(after_NM, [None, entries.RECENT])
+    )
     return -tf.reduce_logsumexp(tf.where(applies_BN, log_probs_BN, -1e9), -1)
 
 

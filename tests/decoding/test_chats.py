@@ -2,7 +2,7 @@
 
 import pytest
 
-from decoding import About, generate_samples, generate_text, stream_text
+from decoding import About, Scorer, generate_samples, generate_text, stream_text
 from decoding.engine.job import Job
 from decoding.engine.openings import chat_settings, open_all
 from decoding.engine.row import Row
@@ -127,6 +127,13 @@ def test_the_library_uses_those_defaults(model, monkeypatch):
     assert generate_text(model, "A", chat=True, length=8, seed=0) != greedy
     monkeypatch.setattr(model.tokenizer, "sampling", {"top_k": 1})
     assert generate_text(model, "A", chat=True, length=8, seed=0) == greedy
+
+
+def test_a_scorer_samples_even_where_greedy_is_recommended(model, monkeypatch):
+    options = {"steer": Scorer(lambda _, text: len(text)), "chat": True, "length": 8, "seed": 0}
+    sampled = generate_text(model, "A", **options)
+    monkeypatch.setattr(model.tokenizer, "sampling", {"greedy": True})
+    assert generate_text(model, "A", **options) == sampled
 
 
 def test_a_reply_can_be_searched_and_steered(model):

@@ -27,11 +27,13 @@ class Text:
 
     def push(self, pace):
         flat_1V = np.zeros((1, self.model.config.vocab_size), np.float32)
-        has_1V = np.isin(np.arange(flat_1V.size), self.ids)[None]
         recent_1M = np.array([entries.newest_first(self.ids)], np.int32)
         pushes_1M = np.array([[*self.pushes, *[0] * entries.RECENT][: entries.RECENT]], np.float32)
-        context = Context(flat_1V, has_1V, has_1V, recent_1M, pushes_1M, None, None)
-        return entries.with_entries(self.table, flat_1V, tf.fill([1, 1], pace), context).numpy()[0]
+        context = Context(flat_1V, None, recent_1M, pushes_1M, None)
+        is_written_1N = entries.written_in(self.table, self.ids)[None]
+        return entries.with_entries(
+            self.table, is_written_1N, flat_1V, tf.fill([1, 1], pace), context
+        ).numpy()[0]
 
     def words(self, is_chosen_V):
         return {self.model.tokenizer.decode([token]).strip() for token in np.flatnonzero(is_chosen_V)}
@@ -98,6 +100,17 @@ def test_a_bag_remembers_the_entries_that_the_text_has(tiny_model, monkeypatch, 
         ]
 
     assert last_push(" Zq") < 0.01 and last_push(" night") > 0.5
+
+
+@pytest.mark.parametrize("in_prompt", [False, True])
+def test_an_entry_is_written_only_if_its_pieces_stand_side_by_side(tiny_model, monkeypatch, in_prompt):
+    monkeypatch.setattr(topic, "TOWARD", topic.TOWARD._replace(scale=0.0, enough=1e6))
+
+    def last_push(story):
+        prompt, text = (f"The{story}", " day") if in_prompt else ("The", f"{story} day")
+        return pushes_along(tiny_model, Topic(["army moon"]), prompt, text)[-1, token_of(tiny_model, "army")]
+
+    assert last_push(" army moon war") < 0.01 and last_push(" moon army war") > 0.5
 
 
 def test_kinship_sees_meaning_and_not_frequency(make_model):

@@ -9,10 +9,6 @@ from decoding.settings import Settings
 from gpt_keras import randomness
 
 
-def kept(logits):
-    return np.flatnonzero(np.isfinite(logits[0])).tolist()
-
-
 def nucleus(logits, p):
     """Row n favours token n, which therefore wins if it is inside."""
     size = logits.shape[1]
@@ -42,9 +38,9 @@ def test_nucleus_is_the_smallest_set_of_best_tokens_with_mass_p(seed, spread, p)
 @given(st.integers(0, 999), st.integers(1, 300))
 def test_top_k_equals_a_sort(seed, k):
     logits = random_logits(seed, 3)
-    assert (
-        kept(filters.keep_top_k(logits, k)) == np.flatnonzero(logits >= np.sort(logits[0])[-k:][0]).tolist()
-    )
+    ids, _, probs = filters._shortlist(logits - logits.max(), filters.Sampling.of(Settings(top_k=k)))
+    assert ids.tolist() == np.flatnonzero(logits >= np.sort(logits[0])[-k:][0]).tolist()
+    assert probs.sum() == pytest.approx(1, abs=1e-5)
 
 
 def penalised(logits, ids, new_ids=(), breaks=(), **options):

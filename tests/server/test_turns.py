@@ -1,5 +1,6 @@
 """How requests share the model. The tests take the scheduler's turns themselves, and count them."""
 
+import gc
 import weakref
 
 import pytest
@@ -139,7 +140,11 @@ def test_a_request_that_is_dropped_gives_back_its_pages(turns):
     turns.take(3)
     page = weakref.ref(leaving.work.ready_rows[1].memories[0].pages[-1])
     leaving.close(Usage(0, 0, 0))
-    turns.take(1)
+    gc.disable()  # Pages must be free at once, and not when the collector comes by.
+    try:
+        turns.take(1)
+    finally:
+        gc.enable()
     assert page() is None and not turns.scheduler.requests
 
 

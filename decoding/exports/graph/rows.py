@@ -20,6 +20,11 @@ class Rows(NamedTuple):
     def last(self) -> tf.Tensor:
         return tf.gather(self.ids, self.sizes - 1, batch_dims=1)
 
+    def newest_first(self, count: int) -> tf.Tensor:
+        """[B, count]: each row's last ids, and -1 where it has too few."""
+        ids_BN = tf.pad(self.ids, [[0, 0], [count, 0]], constant_values=-1)
+        return tf.gather(ids_BN, self.sizes[:, None] + tf.range(count)[::-1], batch_dims=1)
+
     def after(self, token: int) -> "Rows":
         """Each row with `token` before it."""
         return Rows(tf.pad(self.ids, [[0, 0], [1, 0]], constant_values=token), self.sizes + 1)

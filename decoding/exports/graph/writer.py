@@ -4,6 +4,7 @@ One graph serves every call. It knows each goal that a call can have, and works 
 Axis letters: B texts, G guides, K readings of a text, U those of G or K that are in use, R memory rows.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,8 +14,8 @@ import tensorflow as tf
 from decoding.engine import filters
 from decoding.engine.job import Job
 from decoding.engine.openings import open_all, tokens_to_read
+from decoding.engine.penalties import NOT_FINITE
 from decoding.engine.row import newest_kept
-from decoding.engine.step import NOT_FINITE
 from decoding.exports.graph import descriptions
 from decoding.exports.graph.checks import checked
 from decoding.exports.graph.descriptions import Described
@@ -103,14 +104,13 @@ class _Loop:
         key_B = openings.each(lambda ids: filters.row_key(self._options.seed, 0, ids), tf.uint32)
 
         tokens = tf.reduce_max(self._heads.sizes) + tf.reduce_max(openings.sizes) + length - 2
-        states = [own.start(self._model.config.width) for own in self._guides]
         first = _Progress(
             texts=openings,
             start_B=tf.ones([rows], tf.int32),
             count=tf.constant(0),
             is_writing_B=tf.ones([rows], tf.bool),
             memories=Memories.empty(self._model, tf.size(self._heads.sizes) * rows, tokens),
-            states=take(states, tf.zeros([rows], tf.int32)),
+            states=list(map(self._first_state, self._guides)),
             pushes_BM=tf.zeros([rows, entries.RECENT]),
         )
         (last,) = tf.while_loop(
@@ -120,6 +120,14 @@ class _Loop:
             parallel_iterations=1,
         )
         return Written(last.texts.since(openings.sizes), left_out_B)
+
+    def _first_state(self, own: guide.Guide) -> guide.State:
+        state, bag = own.start(self._model.config.width, []), own.tables.entries
+        state = take(state, tf.zeros([self._rows], tf.int32))
+        if not bag:
+            return state
+        is_written_BN = self._request.openings.each(lambda ids: entries.written_in(bag, ids[1:]), tf.bool)
+        return state._replace(is_written_BN=is_written_BN)
 
     def _all_heads(self) -> Rows:
         """What each reading has before the text: the start token, and a description's sentence."""
@@ -184,13 +192,14 @@ class _Loop:
             fn_output_signature=(tf.int32, tf.float32, tf.TensorSpec([len(self._guides)])),
         )
         is_kept_B = now.is_writing_B & tf.reduce_all(token_B[:, None] != list(model.tokenizer.end_ids), -1)
-        remembered = [tables.tuning.remembered for tables in self._tables]
+        texts = now.texts.extended(Rows(token_B[:, None], tf.cast(is_kept_B, tf.int32)))
+        after_token = functools.partial(guide.after_token, recent_BM=texts.newest_first(entries.RECENT))
         return now._replace(
-            texts=now.texts.extended(Rows(token_B[:, None], tf.cast(is_kept_B, tf.int32))),
+            texts=texts,
             count=now.count + 1,
             is_writing_B=is_kept_B,
             memories=now.memories.with_step(hidden_R1D, new, self._for_each_reading(is_kept_B)),
-            states=list(map(guide.after_token, states, remembered, tf.unstack(evidence_BG, axis=1))),
+            states=list(map(after_token, self._tables, states, tf.unstack(evidence_BG, axis=1))),
             pushes_BM=tf.concat([push_B[:, None], now.pushes_BM[:, :-1]], 1),
         )
 
@@ -199,11 +208,10 @@ class _Loop:
         # A reading that is not in use takes another's hidden states, and nothing comes of them.
         first_rows_K = (tf.cumsum(tf.cast(self._is_used_K, tf.int32)) - 1) * self._rows
         hidden_KBD = tf.gather(hidden_RD, first_rows_K[:, None] + tf.range(self._rows))
-        count_B = tf.fill([self._rows], tf.cast(now.count, tf.float32))
         states, wanted = [], [hidden_KBD[0]]
         for own, state, first in zip(self._guides, now.states, self._first_readings, strict=True):
             readings = [hidden_KBD[first + number] for number in range(own.readings)]
-            state, compared_BD = guide.compare(state, wanted[0], readings, count_B)
+            state, compared_BD = guide.compare(state, wanted[0], readings)
             states.append(state)
             wanted.append(compared_BD)
         with using(xla.FEW):
@@ -217,7 +225,7 @@ class _Loop:
         places_G, evidence = tf.cumsum(tf.cast(self._is_on_G, tf.int32)) * self._rows + row, []
         context, nothing_1V = self._context(now, row, clean_1V), tf.zeros_like(clean_1V)
         for number, (tables, state) in enumerate(zip(self._tables, now.states, strict=True)):
-            given = tables, state.shown_B[row][None], logits_NV[places_G[number]][None], context
+            given = tables, take(state, row[None]), logits_NV[places_G[number]][None], context
             push_1V, evidence_1V = tf.cond(
                 self._is_on_G[number], lambda given=given: guide.steer(*given), lambda: (nothing_1V,) * 2
             )
@@ -234,19 +242,12 @@ class _Loop:
         return token, push, tf.stack([evidence_1V[0, token] for evidence_1V in evidence])
 
     def _context(self, now: _Progress, row: tf.Tensor, logits_1V: tf.Tensor) -> guide.Context:
-        ids, whole = now.texts.ids[row, : now.texts.sizes[row]], self._request.openings
-
-        def has(ids: tf.Tensor) -> tf.Tensor:
-            return tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, logits_1V.shape[1])[None] > 0
-
-        recent_M = tf.concat([ids[::-1], entries.newest_first(())], 0)[: entries.RECENT]
+        ids = now.texts.ids[row, now.start_B[row] : now.texts.sizes[row]]
         return guide.Context(
             logits_BV=logits_1V,
-            in_window_BV=has(ids[now.start_B[row] :]),
-            in_text_BV=has(ids[1:]) | has(whole.ids[row, 1 : whole.sizes[row]]),
-            recent_BM=tf.reshape(recent_M, [1, entries.RECENT]),
+            in_window_BV=tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, logits_1V.shape[1])[None] > 0,
+            recent_BM=now.texts.newest_first(entries.RECENT)[row][None],
             recent_pushes_BM=now.pushes_BM[row][None],
-            count_B=tf.cast(now.count, tf.float32)[None],
             strength_B=self._options.strength[None],
         )
 
