@@ -14,7 +14,7 @@ from decoding.settings import Settings
 from decoding.steering import descriptions, tones
 from gpt_keras.adapters import ValueShift
 from gpt_keras.backends.pages import PagePool
-from tests.decoding.pushes import logits_along, pushes_along, token_of
+from tests.decoding.pushes import pushes_along, token_of
 from training import control as control_command
 
 PROMPTS = ["The potato", "A soldier saw the moon", "She said", ""]
@@ -108,8 +108,8 @@ def test_tokens_without_evidence_keep_their_odds(deaf_model, kind, weight):
 def test_a_described_text_can_quote_its_prompt(deaf_model):
     title = " The potato and the army went to war"
     ids = deaf_model.tokenizer.encode(title)
-    _, sample = logits_along(deaf_model, MOON, f"She said{title}. She said", ids)
-    assert len(ids) > 6 and np.abs(sample.pushes).max() < 0.01
+    pushes_TV = pushes_along(deaf_model, MOON, f"She said{title}. She said", title)
+    assert len(ids) > 6 and np.abs(pushes_TV[np.arange(len(ids)), ids]).max() < 0.01
 
 
 def test_a_negative_tone_is_its_opposite(tiny_model):
