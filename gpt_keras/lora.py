@@ -7,10 +7,14 @@ Tokens that `with_tokens` added have no meaning yet, so their rows of the embedd
 learn too, each through an update of its own size.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 import tensorflow as tf
+
+from gpt_keras.backends.xla import _real_transpose, for_backward
+from gpt_keras.shapes import sizes
 
 if TYPE_CHECKING:
     from gpt_keras.layers import Conv1D
@@ -30,11 +34,26 @@ class Update(NamedTuple):
 
     def apply(self, x: tf.Tensor) -> tf.Tensor:
         """What it adds to the projection of `x`. B A itself, as large as the kernel, is never formed."""
-        low = tf.matmul(x, self.a_RI, transpose_b=True) * self.scale
-        return tf.matmul(low, self.b_OR, transpose_b=True)
+        a_RI, b_OR = tf.convert_to_tensor(self.a_RI), tf.convert_to_tensor(self.b_OR)
+        y_NO = _through_low_rank(tf.reshape(x, [-1, a_RI.shape[1]]), a_RI * self.scale, b_OR)
+        return tf.reshape(y_NO, [*sizes(x)[:-1], b_OR.shape[0]])
 
     def added_to(self, kernel_OI: keras.Variable) -> tf.Tensor:
         return kernel_OI.value + tf.matmul(self.b_OR.value * self.scale, self.a_RI.value)
+
+
+@tf.custom_gradient
+def _through_low_rank(x_NI: tf.Tensor, a_RI: tf.Tensor, b_OR: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """N counts tokens. Unlike the usual gradient, this one transposes only thin matrices."""
+    low_NR = tf.matmul(x_NI, a_RI, transpose_b=True)
+    x, a, b, low = map(for_backward, (x_NI, a_RI, b_OR, low_NR))
+
+    def backward(upstream_NO: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        for_low_NR = upstream_NO @ b()
+        for_b_RO = _real_transpose(low()) @ upstream_NO
+        return for_low_NR @ a(), _real_transpose(for_low_NR) @ x(), _real_transpose(for_b_RO)
+
+    return tf.matmul(low_NR, b_OR, transpose_b=True), backward
 
 
 def projections(model: "Transformer") -> list["Conv1D"]:

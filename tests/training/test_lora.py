@@ -89,6 +89,29 @@ def test_passes_a_block_and_a_chunk_at_a_time_give_a_tapes_gradients(make_model,
         assert_allclose(ours, tf.convert_to_tensor(theirs), rtol=1e-3, atol=1e-3)
 
 
+def test_an_update_has_the_gradients_of_the_matrix_that_it_stands_for():
+    normal = np.random.default_rng(0).normal
+    x, a, b = (tf.Variable(normal(size=shape), dtype="float32") for shape in ((2, 3, 5), (2, 5), (7, 2)))
+    with tf.GradientTape(persistent=True) as tape:
+        ours, plain = tf.sin(lora.Update(a, b).apply(x)), tf.sin(x @ tf.transpose(b @ a) * lora.ALPHA / 2)
+    for found, expected in zip(tape.gradient(ours, [x, a, b]), tape.gradient(plain, [x, a, b]), strict=True):
+        assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.xla
+@pytest.mark.parametrize("tokens", [1, 8])
+def test_gradients_in_bfloat16_are_near_those_in_float32(make_model, tokens):
+    batch = IDS[:1, :tokens], IDS[:1, 1 : tokens + 1], np.ones((1, tokens), np.float32)
+
+    def gradients(dtype):
+        model = with_random_update(make_model(layers=1, dtype=dtype, **LLAMA))
+        _, *found = Passes(model).loss_and_gradients(batch, None, 1.0)
+        return np.concatenate([np.ravel(gradient) for gradient in found])
+
+    exact = gradients("float32")
+    assert 0 < np.linalg.norm(gradients("mixed_bfloat16") - exact) < 0.1 * np.linalg.norm(exact)
+
+
 @pytest.mark.parametrize("tied", [True, False])
 def test_added_tokens_learn_under_lora_and_the_others_stay_frozen(make_model, tmp_path, tied):
     base = make_model(layers=1, dropout=0.0, tied_output=tied)

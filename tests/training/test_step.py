@@ -59,6 +59,7 @@ def test_dropout_follows_the_step_and_a_bad_loss_changes_no_weight():
     np.testing.assert_equal(model.get_weights(), before)
 
 
+@pytest.mark.xla  # Only XLA takes a product of 16-bit numbers in float32.
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_learns_even_from_a_loss_scale_that_overflows(precision, monkeypatch):
     monkeypatch.setattr("training.run.step._FIRST_LOSS_SCALE", 2.0**24)

@@ -14,7 +14,8 @@ import tensorflow as tf
 
 from gpt_keras import Block
 from gpt_keras.backends.active import using
-from gpt_keras.backends.xla import Backend, compiled, run_like, weights_of
+from gpt_keras.backends.xla import Backend, _real_transpose, compiled, for_backward, run_like, weights_of
+from training.run.products import product
 
 Tensors = list[tf.Tensor]
 
@@ -77,20 +78,29 @@ class _Recording(Backend):
         self.products: Tensors = []
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        self.products.append(super().project(x_RI, weight_OI))
+        y_RO = product(x_RI, tf.convert_to_tensor(weight_OI), transpose_b=True)
+        self.products.append(tf.cast(y_RO, x_RI.dtype))
         return self.products[-1]
 
 
 class _Replaying(Backend):
-    """Each product has its recorded value and its usual gradient. XLA drops the multiplication, unused."""
+    """Each product has its recorded value and its usual gradient."""
 
     def __init__(self, products: Tensors) -> None:
         self._products = iter(products)
 
     def project(self, x_RI: tf.Tensor, weight_OI: Any) -> tf.Tensor:
-        return _in_place_of(super().project(x_RI, weight_OI), next(self._products))
+        return _recorded_product(x_RI, tf.convert_to_tensor(weight_OI), next(self._products))
 
 
 @tf.custom_gradient
-def _in_place_of(computed: tf.Tensor, recorded: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    return tf.identity(recorded), lambda upstream: (upstream, None)
+def _recorded_product(x_RI: tf.Tensor, weight_OI: tf.Tensor, y_RO: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """XLA drops the gradient of a frozen weight, since nothing uses it."""
+    x, weight = for_backward(x_RI), for_backward(weight_OI)
+
+    def backward(upstream_RO: tf.Tensor) -> Any:
+        for_x_RI = product(upstream_RO, weight())
+        for_weight_OI = product(_real_transpose(upstream_RO), x())
+        return tf.cast(for_x_RI, upstream_RO.dtype), tf.cast(for_weight_OI, upstream_RO.dtype), None
+
+    return tf.identity(y_RO), backward

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from gpt_keras.backends.xla import _real_transpose
+from training.run.products import product
+
 _CHUNK = 256  # Tokens. With far fewer, the time would go to reading the output matrix again and again.
 
 
@@ -30,12 +33,17 @@ def summed(
 
 def with_gradients(
     output_VD: tf.Tensor,
+    output_DV: tf.Tensor | None,
     hidden_BTD: tf.Tensor,
     targets_BT: tf.Tensor,
     weights_BT: tf.Tensor,
     learning_rows: int,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The weighted loss, and its gradients for the hidden states and the output's last `learning_rows`."""
+    """The weighted loss, and its gradients for the hidden states and the output's last `learning_rows`.
+
+    The products are taken in the output matrix's precision. 16 bits are only fast given its transpose too.
+    """
+    hidden_BTD = tf.cast(hidden_BTD, output_VD.dtype)
     tokens_V1 = tf.range(output_VD.shape[0])[:, None]
     frozen_rows = output_VD.shape[0] - learning_rows
 
@@ -44,8 +52,11 @@ def with_gradients(
         losses_C, probs_VC = _cross_entropy(output_VD, hidden_CD, targets_C)
         logit_gradient_VC = tf.where(tf.equal(tokens_V1, targets_C), probs_VC - 1, probs_VC) * weights_C
         loss += tf.reduce_sum(losses_C * weights_C)
-        for_output += logit_gradient_VC[frozen_rows:] @ hidden_CD
-        return (loss, for_output), tf.matmul(logit_gradient_VC, output_VD, transpose_a=True)
+        logit_gradient_VC = tf.cast(logit_gradient_VC, output_VD.dtype)
+        for_output += product(logit_gradient_VC[frozen_rows:], hidden_CD)
+        if output_DV is None:
+            return (loss, for_output), tf.matmul(logit_gradient_VC, output_VD, transpose_a=True)
+        return (loss, for_output), _real_transpose(product(output_DV, logit_gradient_VC))
 
     zeros = tf.zeros(()), tf.zeros([learning_rows, output_VD.shape[1]])
     (loss, for_output), gradient_BTD = _over_chunks(add_chunk, zeros, hidden_BTD, targets_BT, weights_BT)
@@ -57,7 +68,7 @@ def _cross_entropy(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each target's loss, and every token's probability."""
     # The vocabulary comes first, since XLA on a CPU would repack the whole matrix if it stood on the right.
-    logits_VC = tf.matmul(output_VD, hidden_CD, transpose_b=True)
+    logits_VC = product(output_VD, _real_transpose(hidden_CD))
     top_C = tf.reduce_max(logits_VC, 0)
     log_sum_C = top_C + tf.math.log(tf.reduce_sum(tf.exp(logits_VC - top_C), 0))
     target_logits_C = tf.gather_nd(logits_VC, tf.stack([targets_C, tf.range(targets_C.shape[0])], 1))

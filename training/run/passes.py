@@ -33,8 +33,11 @@ class Passes:
         # Of the output matrix, all rows learn or, under LoRA, those of the added tokens, if any.
         output = model.output_matrix if model.output_matrix.trainable else model.output_update
         learning_rows = 0 if output is None else output.shape[0]
+        output_VD = tf.cast(self._output_matrix(), model.compute_dtype)
+        # Here, since XLA takes several times as long to transpose it.
+        output_DV = None if output_VD.dtype == tf.float32 else tf.transpose(output_VD)
         total, upstream_BTD, for_output = self._loss_with_gradients(
-            self._output_matrix(), hidden_BTD, targets_BT, mask_BT * weight, learning_rows
+            output_VD, output_DV, hidden_BTD, targets_BT, mask_BT * weight, learning_rows
         )
         gradients = tape.gradient(hidden_BTD, variables, upstream_BTD)
         return [total] + [
