@@ -6,7 +6,7 @@ peers; one that is not installed is named and left out.
 
 import argparse
 import importlib.util
-import shutil
+import os
 import statistics
 import sys
 import tempfile
@@ -53,8 +53,9 @@ class Bench:
         from gpt_keras.formats import pretrained
 
         self.args, self.work = args, work
-        self.checkpoint = pretrained._locate(args.model).resolve()
+        self.checkpoint = pretrained.locate(args.model).resolve()
         self.tokenizer = pretrained.load_tokenizer(self.checkpoint)
+        os.environ["GPT_KERAS_CACHE"] = str(work)  # For the processes that it starts.
         self._workers: dict[str, Worker] = {}
 
     def job(
@@ -85,9 +86,9 @@ class Bench:
     def medians(self, *work: tuple[str, Job]) -> list[float]:
         """Warm seconds for each engine's job. They take turns, so that a slow minute is shared."""
         for name, job in work:
-            # Two tokens warm a peer. keras-hub compiles for each length, and ours as its rows end.
-            whole = name == "keras-hub" or name.startswith("ours")
-            self.worker(name).do(job if whole else job._replace(length=2))
+            # Two tokens warm most. keras-hub compiles for each length, and ours in float32 as its rows end.
+            short = self.job(job.rows, job.options, 2, steer=job.steer)
+            self.worker(name).do(job if name in ("keras-hub", "ours") else short)
         seconds: list[list[float]] = [[] for _ in work]
         for _ in range(self.args.repeats):
             for (name, job), kept in zip(work, seconds, strict=True):
@@ -110,21 +111,18 @@ def beside(seconds: Sequence[float]) -> Iterable[str]:
 
 def peers(bench: Bench) -> None:
     """A peer's column is its time over ours: above 1, ours is faster."""
-    names = ["ours", *bench.args.peers]
-    in_8_bits = [f"{name} int8" for name in names if name in ("ours", "CTranslate2", "llama.cpp")]
-    for engines in (names, in_8_bits) if len(in_8_bits) > 1 else (names,):
-        header("50 tokens", "Samples", *engines, "Share of the floor")
-        for rows in (1, 10):
-            for decoder, options in DECODERS.items():
-                work = [(name, bench.job(rows, options)) for name in engines]
-                if engines is in_8_bits or bench.args.short:
-                    row(decoder, rows, *beside(bench.medians(*work)), "")
-                    continue
-                floor, *seconds = bench.medians(("ours", bench.job(rows, {"floor": True})), *work)
-                row(decoder, rows, *beside(seconds), f"{floor / seconds[0]:.0%}")
-        first = bench.job(1, DECODERS["greedy"], 1)
-        row("the first token", 1, *beside(bench.medians(*((name, first) for name in engines))), "")
-        bench.close()
+    engines = ["ours", *bench.args.peers]
+    header("50 tokens", "Samples", *engines, "Share of the floor")
+    for rows in (1, 10):
+        for decoder, options in DECODERS.items():
+            work = [(name, bench.job(rows, options)) for name in engines]
+            if bench.args.short:
+                row(decoder, rows, *beside(bench.medians(*work)), "")
+                continue
+            floor, *seconds = bench.medians(("ours", bench.job(rows, {"floor": True})), *work)
+            row(decoder, rows, *beside(seconds), f"{floor / seconds[0]:.0%}")
+    first = bench.job(1, DECODERS["greedy"], 1)
+    row("the first token", 1, *beside(bench.medians(*((name, first) for name in engines))), "")
 
 
 def steering(bench: Bench) -> None:
@@ -166,10 +164,9 @@ def memory(bench: Bench) -> None:
         return worker.do(bench.job(rows, TOP_K, length))["peak"]
 
     weights = 4 * load(bench.checkpoint).count_params()
-    shutil.rmtree(bench.work / "litert", ignore_errors=True)
     header("Peak memory beyond the imports, one sample", "MB", "Against the float32 weights")
-    for name in ["ours", "ours int8, converting", *bench.args.peers]:
-        worker = bench.start(name.removesuffix(", converting"))
+    for name in ["ours", *bench.args.peers]:
+        worker = bench.start(name)
         most = peak(worker, 1, LENGTH)
         row(name, f"{most / 1e6:.0f}", f"{most / weights:.2f}")
         worker.close()
@@ -183,8 +180,18 @@ def installed(peer: str, args: argparse.Namespace) -> bool:
     if peer == "keras-hub":
         return bool(args.keras_hub_python)
     if peer == "llama.cpp":
-        return bool(shutil.which("llama-server") and importlib.util.find_spec("gguf"))
+        return llama.is_installed()
     return bool(importlib.util.find_spec(peer.lower()))
+
+
+def convert_for_peers(bench: Bench, peers: Sequence[str], precisions: Sequence[str]) -> None:
+    if "CTranslate2" in peers and not (bench.work / "ctranslate2").exists():
+        from ctranslate2.converters import TransformersConverter
+
+        stored = "float32" if "float32" in precisions else "int8"
+        TransformersConverter(str(bench.checkpoint)).convert(f"{bench.work}/ctranslate2", quantization=stored)
+    if "llama.cpp" in peers:
+        llama.convert(bench.checkpoint, bench.work, precisions)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -193,7 +200,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add(
         "--model",
         default="gpt2",
-        help="a hub name or checkpoint folder; keras-hub and llama.cpp need a GPT-2",
+        help="a hub name or checkpoint folder; keras-hub needs a GPT-2",
     )
     add("--repeats", type=int, default=3)
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -211,12 +218,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(args, Path(work))
-        if "CTranslate2" in args.peers:
-            from ctranslate2.converters import TransformersConverter
-
-            TransformersConverter(str(bench.checkpoint)).convert(f"{work}/ctranslate2")
-        if "llama.cpp" in args.peers:
-            llama.convert(bench.checkpoint, bench.work)
+        convert_for_peers(bench, args.peers, ["float32"])
         for part in (peers, steering, context, start, service, memory):
             try:
                 if part.__name__ in args.parts:

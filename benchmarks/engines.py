@@ -4,6 +4,7 @@ An engine's function imports it and yields, so that the imports' memory can be r
 and yields a function that does a `Job` and returns the longest sample's length.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -29,23 +30,25 @@ class Job(NamedTuple):
 Engine = Iterator[Callable[[Job], int] | None]
 
 
-def ours(checkpoint: Path, work: Path, int8: bool) -> Engine:
-    from gpt_keras_common.commands import load_tensorflow
+def ours(checkpoint: Path, work: Path, precision: str) -> Engine:
+    from decoding.terminal.flags import load_model, load_runtimes
 
-    load_tensorflow()
+    quantize = None if precision == "float32" else precision
+    load_runtimes(argparse.Namespace(quantize=quantize), may_skip_tensorflow=True)
     import decoding
-    import gpt_keras
-    from benchmarks.floor import weight_passes
+    from gpt_keras.quantized_model import exact
 
     yield None
-    model = gpt_keras.load(checkpoint)
+    model = load_model(str(checkpoint), quantize)
     steering = cache(lambda kind, *arguments: getattr(decoding, kind)(*arguments))
 
     def run(job: Job) -> int:
         if "floor" in job.options:
-            return weight_passes(model, job.rows, job.length)
+            from benchmarks.floor import weight_passes
+
+            return weight_passes(exact(model), job.rows, job.length)
         options: dict[str, Any] = job.options | {"num_samples": job.rows, "length": job.length}
-        options |= {"steer": steering(*job.steer) if job.steer else (), "quantize": "int8" if int8 else None}
+        options |= {"steer": steering(*job.steer) if job.steer else ()}
         return max(
             len(sample.token_ids) for sample in decoding.generate_samples(model, job.prompt, **options)
         )
@@ -53,7 +56,7 @@ def ours(checkpoint: Path, work: Path, int8: bool) -> Engine:
     yield run
 
 
-def transformers(checkpoint: Path, work: Path, int8: bool) -> Engine:
+def transformers(checkpoint: Path, work: Path, precision: str) -> Engine:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
@@ -73,7 +76,7 @@ def transformers(checkpoint: Path, work: Path, int8: bool) -> Engine:
     yield run
 
 
-def keras_hub(checkpoint: Path, work: Path, int8: bool) -> Engine:
+def keras_hub(checkpoint: Path, work: Path, precision: str) -> Engine:
     import keras_hub
     import numpy as np
 
@@ -97,14 +100,12 @@ def keras_hub(checkpoint: Path, work: Path, int8: bool) -> Engine:
     yield run
 
 
-def ctranslate2(checkpoint: Path, work: Path, int8: bool) -> Engine:
+def ctranslate2(checkpoint: Path, work: Path, precision: str) -> Engine:
     import ctranslate2
 
     yield None
     folder = work / "ctranslate2"
-    model = ctranslate2.Generator(
-        str(folder), compute_type="int8" if int8 else "float32", intra_threads=THREADS
-    )
+    model = ctranslate2.Generator(str(folder), compute_type=precision, intra_threads=THREADS)
     names = json.loads((folder / "vocabulary.json").read_bytes())
 
     def run(job: Job) -> int:
@@ -121,11 +122,11 @@ def ctranslate2(checkpoint: Path, work: Path, int8: bool) -> Engine:
     yield run
 
 
-def llama_cpp(checkpoint: Path, work: Path, int8: bool) -> Engine:
+def llama_cpp(checkpoint: Path, work: Path, precision: str) -> Engine:
     from benchmarks import llama
 
     yield None
-    with llama.server(work, int8, THREADS) as complete:
+    with llama.server(work, precision, THREADS) as complete:
 
         def run(job: Job) -> int:
             options = {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1} | job.options
@@ -146,7 +147,7 @@ ENGINES = {
 
 
 class Worker:
-    """`name` is an engine's, with " int8" after it for its 8-bit mode."""
+    """`name` is an engine's, and then perhaps " int8" or " int4"."""
 
     def __init__(self, name: str, checkpoint: Path, work: Path, python: str) -> None:
         self.started = time.perf_counter()
@@ -155,7 +156,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parent.parent,
-            env=os.environ | {"GPT_KERAS_CACHE": str(work), "TF_CPP_MIN_LOG_LEVEL": "3"},
+            env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"},
             text=True,
         )
         self.name = name
@@ -181,7 +182,8 @@ def _bytes(field: str) -> int:
 
 def _serve(name: str, checkpoint: str, work: str) -> None:
     answers, sys.stdout = sys.stdout, sys.stderr
-    engine = ENGINES[name.removesuffix(" int8")](Path(checkpoint), Path(work), name.endswith(" int8"))
+    name, _, precision = name.partition(" ")
+    engine = ENGINES[name](Path(checkpoint), Path(work), precision or "float32")
     next(engine)
     imports, run = _bytes("VmRSS"), next(engine)
     assert run
@@ -192,6 +194,7 @@ def _serve(name: str, checkpoint: str, work: str) -> None:
             "seconds": time.perf_counter() - started,
             "length": length,
             "peak": _bytes("VmHWM") - imports,
+            "imports": imports,
         }
         print(json.dumps(answer), file=answers, flush=True)
     next(engine, None)

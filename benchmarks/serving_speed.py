@@ -1,22 +1,19 @@
-"""Time the server as its clients see it, with llama.cpp's server beside it where that is installed.
+"""Time the server as its clients see it.
 
 Run as `python -m benchmarks.serving_speed` on an idle machine. No request is sent beforehand to warm ours.
 """
 
 import argparse
-import importlib.util
 import itertools
-import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-from benchmarks import llama, served
-from benchmarks.engines import THREADS
+import psutil
+
+from benchmarks import served
 from benchmarks.phrases import BANNED
 from benchmarks.tables import header, row
 from data.download import SAMPLE
@@ -158,41 +155,32 @@ def clients(address: str, mixes: dict[str, list[Fields]]) -> None:
         row(name, f"{in_turn:.1f}", f"{together:.1f}", f"{together / in_turn:.2f}")
 
 
+def _seconds_until_idle(pid: int) -> float:
+    started, process = time.perf_counter(), psutil.Process(pid)
+    while process.cpu_percent(interval=2) > 3:
+        pass
+    return time.perf_counter() - started - 2
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="gpt2", help="gpt2, or a model tuned from it")
-    parser.add_argument("--no_llama", action="store_true", help="leave out llama.cpp")
     args = parser.parse_args(argv)
     load_tensorflow()
     from gpt_keras.formats import pretrained
 
-    checkpoint = pretrained._locate(args.model).resolve()
+    checkpoint = pretrained.locate(args.model).resolve()
     tokenizer = pretrained.load_tokenizer(checkpoint)
     story = tokenizer.decode(tokenizer.encode(" ".join(SAMPLE.read_text("utf-8").split() * 2))[:STORY_TOKENS])
 
     with served.server(args.model) as ours:
         print(f"Ours is ready after {ours.seconds:.0f} s.")
+        print(f"It has warmed up for every kind of request {_seconds_until_idle(ours.pid):.0f} s later.")
         first_tokens(ours.address, KINDS)
         long_story(ours.address, story, "with a description", KINDS["a description"])
         clients(ours.address, {"eight descriptions": DESCRIBED, "every kind": MIXED, "unsteered": [{}] * 8})
         beside_the_library(ours.address, args.model)
         beside_a_load(ours.address, story)
-
-    if args.no_llama:
-        return
-    if not (shutil.which("llama-server") and importlib.util.find_spec("gguf")):
-        print("\nllama.cpp is not installed, and is left out.")
-        return
-    with tempfile.TemporaryDirectory() as work:
-        llama.convert(checkpoint, Path(work))
-        print("\nllama.cpp, in float32 too, and unsteered:")
-        same_sampler = {"top_k": 0, "min_p": 0, "temperature": 1}
-        with llama.listening(Path(work), int8=False, threads=THREADS) as address:
-            first_tokens(address, {"none": same_sampler})
-            long_story(address, story, "unsteered", same_sampler)
-        # Started anew, since all its rows share one context, which the story nearly fills.
-        with llama.listening(Path(work), int8=False, threads=THREADS) as address:
-            clients(address, {"unsteered": [same_sampler] * 8})
 
 
 if __name__ == "__main__":

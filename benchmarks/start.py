@@ -27,9 +27,9 @@ model.generate(**inputs, do_sample=True, top_k=0, top_p=0.9, streamer=Streamer(t
 """
 _KINDS = {
     "ours": [],
+    "ours in 8 bits": ["--quantize", "int8"],
     "ours, by a description": ["--about", "outer space"],
     "ours, by a bag": ["-B", "space"],
-    "ours in 8 bits": ["--quantize", "int8"],
 }
 
 
@@ -49,9 +49,23 @@ def start(checkpoint: Path, work: Path, repeats: int, short: bool) -> None:
         [statistics.median(times) for times in zip(*runs, strict=True)] for runs in zip(*later, strict=True)
     ]
 
-    header("A new process", "First token", "Against transformers", "Last token", "Last, with nothing kept")
+    header(
+        "A new process",
+        "First token",
+        "Against transformers",
+        "Last token",
+        "Against",
+        "Last, with nothing kept",
+    )
     for name, (_, cold), (began, ended) in zip(commands, first, medians, strict=True):
-        row(name, f"{began:.1f} s", f"{began / medians[0][0]:.2f}", f"{ended:.1f} s", f"{cold:.1f} s")
+        row(
+            name,
+            f"{began:.1f} s",
+            f"{began / medians[0][0]:.2f}",
+            f"{ended:.1f} s",
+            f"{ended / medians[0][1]:.2f}",
+            f"{cold:.1f} s",
+        )
 
 
 def _seconds(arguments: list[str], work: Path) -> tuple[float, float]:

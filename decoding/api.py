@@ -12,12 +12,12 @@ from decoding.samples import Sample
 from decoding.search.run import Run
 from decoding.settings import Settings, check_prompts
 from decoding.steering.goal import Goals
-from gpt_keras import Transformer
 from gpt_keras.chat import Messages
+from gpt_keras.quantized_model import Model
 
 
 def generate_text(
-    model: Transformer,
+    model: Model,
     prompt: str = "",
     *,
     messages: Messages | None = None,
@@ -30,7 +30,7 @@ def generate_text(
 
 
 def stream_text(
-    model: Transformer,
+    model: Model,
     prompt: str = "",
     *,
     messages: Messages | None = None,
@@ -43,7 +43,7 @@ def stream_text(
 
 
 def generate_samples(
-    model: Transformer,
+    model: Model,
     prompts: str | Sequence[str] = "",
     *,
     messages: Messages | None = None,
@@ -57,7 +57,7 @@ def generate_samples(
 
 
 def _run(
-    model: Transformer, prompts: list[str], messages: Messages | None, steer: Goals, options: dict[str, Any]
+    model: Model, prompts: list[str], messages: Messages | None, steer: Goals, options: dict[str, Any]
 ) -> Run:
     settings = Settings(**options if messages is None else options | {"chat": True})
     check_prompts(prompts, settings)

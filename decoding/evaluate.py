@@ -80,7 +80,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     check_new(out)
 
     flags.load_runtimes(args)
-    import gpt_keras
     from decoding.evaluation import judges, report
     from decoding.evaluation.comparison import compare
 
@@ -106,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         about["methods"] = {
             name: _method_report(own, options[name], baseline) for name, own in methods.items()
         }
-        model = gpt_keras.load(args.model, dtype=args.precision)
+        model = flags.load_model(args.model, args.quantize, args.precision)
         comparison = compare(model, prompts, {"unsteered": baseline} | rows, progress=True, **judging)
 
     if (args.strengths or args.method) and "control" in comparison.rows[0].measures:

@@ -16,7 +16,7 @@ from gpt_keras_common.commands import Parser, command, notice
 if TYPE_CHECKING:
     from decoding.samples import Sample
     from decoding.steering.goal import Goal
-    from gpt_keras import Transformer
+    from gpt_keras.quantized_model import Model
 
 
 class _Call(NamedTuple):
@@ -69,14 +69,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     for row in rows:
         check_prompts(row.texts, row.settings)
 
-    flags.load_runtimes(args)
+    has_trained_goals = args.bag_of_words or args.discrim or args.control or args.interactive
+    flags.load_runtimes(args, may_skip_tensorflow=not has_trained_goals)
     import decoding
-    import gpt_keras
 
     steer = goal_flags.goals(args)
     calls = [_Call(row.texts, [*steer, *row.goals()], row.settings) for row in rows]
     _check_with_tokenizer(args.model, [call.settings for call in calls])
-    model = gpt_keras.load(args.model, dtype=args.precision)
+    model = flags.load_model(args.model, args.quantize, args.precision)
     _tell_of_long_prompts_once()
     # This writes nothing yet, but it checks the goals against the model before anything is printed.
     progress = args.verbosity != "quiet"
@@ -113,11 +113,11 @@ def _tell_of_long_prompts_once() -> None:
 def _check_with_tokenizer(model_name: str, all_settings: Sequence[Settings]) -> None:
     """Before the weights, which may have to be downloaded."""
     from decoding.guarantees.required import check_fit
-    from gpt_keras.formats.pretrained import load_tokenizer
+    from gpt_keras.quantized_model import tokenizer_of
 
     if not any(settings.require or settings.chat for settings in all_settings):
         return
-    tokenizer = load_tokenizer(model_name)
+    tokenizer = tokenizer_of(model_name)
     for settings in all_settings:
         check_fit(tokenizer, settings)
         if settings.chat:
@@ -125,7 +125,7 @@ def _check_with_tokenizer(model_name: str, all_settings: Sequence[Settings]) -> 
 
 
 def _print(
-    model: "Transformer",
+    model: "Model",
     call: _Call,
     samples: "Iterator[Sample]",
     args: argparse.Namespace,
@@ -161,7 +161,7 @@ def _shown_before(prompt: str, settings: Settings) -> str:
     return "" if settings.chat or settings.json_schema is not None else display.printable(prompt)
 
 
-def _with_tokens_listed(model: "Transformer", samples: "Iterator[Sample]") -> "Iterator[Sample]":
+def _with_tokens_listed(model: "Model", samples: "Iterator[Sample]") -> "Iterator[Sample]":
     for sample in samples:
         for token, log_prob, push in zip(sample.token_ids, sample.log_probs, sample.pushes, strict=True):
             notice(f"{model.tokenizer.decode([token])!r:<24} log p {log_prob:6.2f}  push {push:+5.2f}")

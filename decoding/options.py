@@ -116,7 +116,7 @@ Biases = Annotated[
 ]
 Function = Annotated[Callable[..., Any], Expected("a function")]
 Window = Annotated[Literal["oldest", "newest"], Expected("oldest or newest")]
-Quantize = Annotated[Literal["int8"], Expected("int8")]
+Quantize = Annotated[Literal["int8", "int4"], Expected("int8 or int4")]
 
 
 @pydantic.dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,7 +135,7 @@ class Options:
     stop: Annotated[Texts, General(
         r"end at this; \n is a newline")] = ()
     quantize: Annotated[Quantize | None, General(
-        "decode faster, with weights rounded to 8 bits", field=False)] = None
+        "decode faster and in less memory, with weights rounded to 8 or 4 bits", field=False)] = None
     finish_word: Annotated[Switch, General(
         "complete a word that the prompt cuts short")] = False
     note: Annotated[Text, General(

@@ -11,9 +11,8 @@ from decoding.engine.batch import Batch
 from decoding.engine.reading import Reading
 from decoding.engine.row import newest_kept
 from decoding.guarantees.healing import open_prompt
-from gpt_keras import Transformer
 from gpt_keras.backends.pages import PagePool
-from gpt_keras.backends.passes import Passes
+from gpt_keras.quantized_model import Model, passes_of
 from gpt_keras.tokenizers import Tokenizer
 from gpt_keras_common.checks import Range
 
@@ -31,7 +30,7 @@ class Score:
 
 
 def score_texts(
-    model: Transformer,
+    model: Model,
     texts: str | Iterable[str],
     prompts: str | Iterable[str] | None = None,
     batch_size: int = 8,
@@ -49,7 +48,7 @@ def score_texts(
 
     encoded = [_encode(model.tokenizer, *pair) for pair in zip(prompts, texts, strict=True)]
     context, log_probs = model.config.context, [[] for _ in encoded]  # type: ignore[var-annotated]
-    batch = Batch(PagePool(model.config), Passes(model), context)
+    batch = Batch(PagePool(model.config), passes_of(model), context)
     by_size = sorted(range(len(encoded)), key=lambda number: sum(map(len, encoded[number])))
     windows = ((number, window) for number in by_size for window in _windows(*encoded[number], context))
     while some := list(itertools.islice(windows, batch_size)):

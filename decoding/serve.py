@@ -77,11 +77,10 @@ def _load(args: argparse.Namespace, presets: Presets, status: "Status") -> "Serv
 
     say("loading the model")
     flags.load_runtimes(args)
-    import gpt_keras
     from decoding.server.service import Service
 
-    model = gpt_keras.load(args.model)
-    return Service(model, args.model, quantize=args.quantize, assets=args.assets, presets=presets, say=say)
+    model = flags.load_model(args.model, args.quantize)
+    return Service(model, args.model, assets=args.assets, presets=presets, say=say)
 
 
 if __name__ == "__main__":

@@ -1,31 +1,16 @@
 """GPT and GPT-2 as Keras layers. Importing this package is all that loading a saved model needs."""
 
-from gpt_keras.backends import keras_check  # noqa: F401  (first, before any layer is defined)
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
 
-# isort: split
-from gpt_keras import adapters  # noqa: F401  (registers the stored heads and controls)
-from gpt_keras.config import Config
-from gpt_keras.formats.pretrained import load
-from gpt_keras.layers import MLP, Attention, Block, Conv1D, EmbeddingLayer, Norm
-from gpt_keras.memory import Memory
-from gpt_keras.model import Transformer
-from gpt_keras.schedules import STLR
-from gpt_keras.strings.layer import TokenizerLayer
-from gpt_keras.strings.objective import NextTokenLoss, Perplexity
+# A command that may get by without TensorFlow hides it while it imports this package.
+if TYPE_CHECKING or sys.modules.get("tensorflow", True):
+    from gpt_keras.public import *  # noqa: F403
+    from gpt_keras.public import __all__ as __all__
+else:
 
-__all__ = [
-    "MLP",
-    "STLR",
-    "Attention",
-    "Block",
-    "Config",
-    "Conv1D",
-    "EmbeddingLayer",
-    "Memory",
-    "NextTokenLoss",
-    "Norm",
-    "Perplexity",
-    "TokenizerLayer",
-    "Transformer",
-    "load",
-]
+    def __getattr__(name: str) -> Any:
+        if name == "load" or name[0].isupper():
+            return getattr(importlib.import_module("gpt_keras.public"), name)
+        raise AttributeError(f"module 'gpt_keras' has no attribute {name!r}")

@@ -11,6 +11,7 @@ import tensorflow as tf
 from gpt_keras.formats import keras_file
 from gpt_keras.layers import register
 from gpt_keras.model import Transformer
+from gpt_keras.quantized_model import Model
 from gpt_keras_common.files import atomic_write
 
 FORMAT_VERSION = 1
@@ -44,7 +45,7 @@ class Adapter(keras.Model):
         with atomic_write(path) as partial:
             self.save(partial)
 
-    def check(self, what: str, model: Transformer) -> None:
+    def check(self, what: str, model: Model) -> None:
         self.origin.check(what, self.made_on, model.origin, model.fingerprint())
 
     def get_config(self) -> dict[str, Any]:

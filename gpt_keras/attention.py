@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from gpt_keras import randomness
 from gpt_keras.config import Config
-from gpt_keras.shapes import sizes
+from gpt_keras.shapes import reshape, sizes
 
 
 class Past(NamedTuple):
@@ -62,11 +62,19 @@ class PagedPast(NamedTuple):
         return tf.while_loop(lambda row, _: row < tf.size(self.lengths_B), read_row, (0, q_BHGK))[1]
 
 
+class Elsewhere:
+    """Stands for a past that someone else attends to. It has their result, and hears the question."""
+
+    def __init__(self, out_BTD: tf.Tensor) -> None:
+        self.out_BTD = out_BTD
+        self.asked: tuple[tf.Tensor, ...] = ()
+
+
 def split_heads(config: Config, qkv_BTD: tf.Tensor) -> list[tf.Tensor]:
     """The queries, keys and values, each [B, H, T, K]."""
     rows, steps = sizes(qkv_BTD)[:2]
     heads = [config.heads, config.memory_heads, config.memory_heads]
-    qkv_BTHK = tf.reshape(qkv_BTD, [rows, steps, sum(heads), config.key_width])
+    qkv_BTHK = reshape(qkv_BTD, [rows, steps, sum(heads), config.key_width])
     return [tf.transpose(x_BTHK, [0, 2, 1, 3]) for x_BTHK in tf.split(qkv_BTHK, heads, 2)]
 
 
@@ -80,6 +88,9 @@ def attend(
     dropout_key: tf.Tensor | None,
 ) -> tf.Tensor:
     """What each position reads from the memory, and from the new positions up to itself."""
+    if pasts and isinstance(pasts[0], Elsewhere):
+        pasts[0].asked = q_BHTK, k_BHTK, v_BHTK
+        return pasts[0].out_BTD
     rows, _, steps, width = sizes(q_BHTK)
     # Query heads that share a key head (arXiv 2305.13245) are laid end to end, as if they were more steps.
     # So the memory is read once for the whole group. In GPT a group is one head, and this changes nothing.

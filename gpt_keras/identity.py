@@ -2,6 +2,7 @@
 
 import hashlib
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import keras
@@ -24,13 +25,20 @@ _hashes = weakref.WeakKeyDictionary()
 
 def fingerprint(model: "Transformer") -> str:
     """A hash of a few weights of each block. Stored heads and controls hold it, so it must never change."""
-    hashed = hashlib.sha256()
-    for block in model.blocks:
-        for dense in (block.attn.c_attn, block.mlp.c_proj):
-            hashed.update(np.asarray(dense.merged_kernel()[0], "<f4").tobytes())
-            if dense.bias is not None:
-                hashed.update(np.asarray(dense.bias.numpy(), "<f4").tobytes())
-    return hashed.hexdigest()[:16]
+    return fingerprint_of(map(sample_of, model.blocks))
+
+
+def fingerprint_of(samples: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(samples)).hexdigest()[:16]
+
+
+def sample_of(block: keras.Layer) -> bytes:
+    parts = []
+    for dense in (block.attn.c_attn, block.mlp.c_proj):
+        parts.append(dense.merged_kernel()[0])
+        if dense.bias is not None:
+            parts.append(dense.bias.numpy())
+    return b"".join(np.asarray(part, "<f4").tobytes() for part in parts)
 
 
 def new_origin(model: "Transformer", tokenizer: Tokenizer | None) -> Origin:

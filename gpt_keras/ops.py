@@ -5,14 +5,14 @@ from typing import Any
 import tensorflow as tf
 
 from gpt_keras.backends import active
-from gpt_keras.shapes import sizes
+from gpt_keras.shapes import reshape, sizes
 
 
 def project(x: tf.Tensor, weight_OI: Any) -> tf.Tensor:
     """Multiply the last axis of `x` by an [out, in] matrix."""
     outputs, inputs = weight_OI.shape
     y_RO = active.current().project(tf.reshape(x, [-1, inputs]), weight_OI)
-    return tf.reshape(y_RO, [*sizes(x)[:-1], outputs])
+    return reshape(y_RO, [*sizes(x)[:-1], outputs])
 
 
 def kl(log_q: tf.Tensor, log_p: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,13 @@
 """Random numbers from uint32 keys, with no hidden state: the same eagerly, compiled and in any batch."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from gpt_keras.arrays import functions_for
+from gpt_keras.deferred import tf
 
 _GOLDEN_RATIO = np.uint32(0x9E3779B9)  # It spreads neighbouring integers over all 32 bits.
 

@@ -64,7 +64,7 @@ def silenced() -> Iterator[None]:
 
 
 @contextmanager
-def _hidden(*packages: str) -> Iterator[None]:
+def hidden(*packages: str) -> Iterator[None]:
     """Meanwhile, those of the packages that have not been imported yet seem not to be installed."""
     names = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(names))  # type: ignore[arg-type]
@@ -83,7 +83,7 @@ def load_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Whatever the user has chosen for other work.
     gc.disable()  # The import makes millions of lasting objects, which the collector would keep searching.
     try:
-        with silenced(), _hidden("matplotlib", "IPython"):  # Keras would import them, for pictures.
+        with silenced(), hidden("matplotlib", "IPython"):  # Keras would import them, for pictures.
             import tensorflow as tf
 
             tf.config.list_physical_devices()

@@ -11,8 +11,8 @@ import numpy as np
 from decoding.engine import penalties, step
 from decoding.engine.reading import PrefixCache, Reading, token_with
 from decoding.engine.row import Row
-from gpt_keras.backends.pages import PagePool
-from gpt_keras.backends.passes import ROW_COUNTS, Passes
+from gpt_keras.backends.pages import MOST_ROWS, PagePool
+from gpt_keras.quantized_model import AnyPasses
 
 Task = Row | Reading
 
@@ -22,7 +22,7 @@ _COPIED_SLOTS = 4096  # A pass that reads copies its rows' memories. It takes no
 class Batch:
     """One thread uses it. A row that fails is in `errors` until the next `write`, and touches no other."""
 
-    def __init__(self, pool: PagePool, passes: Passes, cached_tokens: int) -> None:
+    def __init__(self, pool: PagePool, passes: AnyPasses, cached_tokens: int) -> None:
         self.pool, self.passes, self.cache = pool, passes, PrefixCache(cached_tokens)
         self.errors: dict[Task, Exception] = {}
 
@@ -34,7 +34,7 @@ class Batch:
             self._look_up(reading)
             if not reading.unread:
                 if reading.is_waiting and not chosen:
-                    return self._score(readings[number:], min(most_tokens, ROW_COUNTS[-1]))
+                    return self._score(readings[number:], min(most_tokens, MOST_ROWS))
             elif not any(other.ids == reading.ids for other in chosen):  # That one will find it in the cache.
                 if chosen and not _fit_in_a_pass([*chosen, reading], most_tokens):
                     break

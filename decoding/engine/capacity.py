@@ -30,7 +30,7 @@ def row_bytes(job: Job, prompt_tokens: int) -> int:
     config, settings = job.model.config, job.settings
     length = min(config.context, 2048) if settings.runs_until_it_ends else settings.length
     tokens = min(config.context, config.context - job.window + prompt_tokens + length) + PAGE_SIZE
-    copies = job.readings * (2 if settings.quantize else 1)  # LiteRT holds a copy.
+    copies = job.readings
     copies += _GRADIENT_COPIES * any(guide.loss for guide in job.guides)
     copies += _PUBLISHED_COPIES * bool(job.published)
     return copies * tokens * token_bytes(config) + 4 * _VOCABULARY_COPIES * job.readings * config.vocab_size

@@ -10,7 +10,7 @@ from decoding.engine.row import Row
 from decoding.steering import attribute, pplm
 from decoding.steering.losses import Text
 from gpt_keras.backends.pages import PagedMemory, PagePool
-from gpt_keras.backends.passes import as_array, program, stacked
+from gpt_keras.backends.passes import as_array, dense, program, stacked
 
 
 def move_shifts(rows: Sequence[Row], pool: PagePool) -> None:
@@ -21,8 +21,10 @@ def move_shifts(rows: Sequence[Row], pool: PagePool) -> None:
         text = _text(group, pool)
         for number, guide in enumerate(job.guides):
             if guide.loss:
-                descend = program(attribute.descend, job.model, guide.loss, job.settings.horizon_length or 0)
-                memory = pool.dense([row.memories[job.readers.index(Reader(number))] for row in group])
+                descend = program(
+                    attribute.descend, job.exact_model, guide.loss, job.settings.horizon_length or 0
+                )
+                memory = dense(pool, [row.memories[job.readers.index(Reader(number))] for row in group])
                 shifts_BLD = tf.constant(np.concatenate([row.states[number].shifts_BLD for row in group]))
                 moved_BLD = descend(text, memory, shifts_BLD, guide.loss_inputs).numpy()
                 for row, moved_LD in zip(group, moved_BLD, strict=True):
@@ -39,10 +41,10 @@ def published_logits(
             continue
         losses, horizon, knobs, inputs = job.published
         clean_BV = tf.constant(np.stack([clean_of[row] for row in group]))
-        clean = pplm.Clean(_text(group, pool), pool.dense([row.memories[0] for row in group]), clean_BV)
+        clean = pplm.Clean(_text(group, pool), dense(pool, [row.memories[0] for row in group]), clean_BV)
         steers_B = tf.constant([row.is_steered for row in group])
-        logits_BV, memory, norms_BL = program(pplm.step, job.model, losses, horizon)(
-            *(knobs, inputs, clean, pool.dense([row.memories[-1] for row in group])),
+        logits_BV, memory, norms_BL = program(pplm.step, job.exact_model, losses, horizon)(
+            *(knobs, inputs, clean, dense(pool, [row.memories[-1] for row in group])),
             *(tf.constant(np.stack([row.norms_L for row in group])), steers_B),
         )
         each = zip(group, *map(as_array, (logits_BV, stacked(memory), norms_BL)), strict=True)

@@ -2,20 +2,22 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.engine.filters import Sampling
 from decoding.settings import Settings
-from decoding.steering import descriptions, pplm
-from decoding.steering.attribute import Attribute
+from decoding.steering import descriptions
 from decoding.steering.goal import Goal, Goals
 from decoding.steering.guide import Guide
 from decoding.steering.scorer import Scorer
-from gpt_keras import Transformer
-from gpt_keras.backends.passes import Passes
+from gpt_keras.deferred import tf
+from gpt_keras.quantized_model import Model, exact
+
+if TYPE_CHECKING:
+    from decoding.steering import pplm
+    from gpt_keras import Transformer
 
 _IMPLIED_SEARCH = 8  # The width of a search that a suffix or a Scorer asks for.
 
@@ -36,7 +38,7 @@ class Reader(NamedTuple):
 class Job:
     """Making it checks the goals against the model. Each token comes with so many `alternatives`."""
 
-    def __init__(self, model: Transformer, steer: Goals, settings: Settings, alternatives: int = 0) -> None:
+    def __init__(self, model: Model, steer: Goals, settings: Settings, alternatives: int = 0) -> None:
         self.model, self.settings, self.alternatives = model, settings, alternatives
         self.goals = _checked(steer, settings)
         self.scorers = [goal for goal in self.goals if isinstance(goal, Scorer)]
@@ -46,12 +48,13 @@ class Job:
         # False for the padding of a model whose vocabulary is larger than its tokenizer's.
         self.drawable_V = np.arange(model.config.vocab_size) < model.tokenizer.vocab_size
 
-        classic = [goal for goal in self.goals if isinstance(goal, Attribute) and settings.classic_given]
+        classic = [goal for goal in self.goals if goal._takes_gradients and settings.classic_given]
         self.published = _published(model, classic, settings) if classic else None
         guides = {goal: goal._guide(model) for goal in self.goals if goal not in classic}
         is_heard = (self.strength > 0 or settings.best_of > 1) and not settings.choice
         self.guided = [goal for goal in self.goals if guides.get(goal) and goal.weight and is_heard]
         self.guides: list[Any] = [guides[goal] for goal in self.guided]
+        self.takes_gradients = any(goal._takes_gradients for goal in self.goals)
         self.readers = _readers(self.guides, bool(self.published))
         self.readings = len(self.readers)
         # The most tokens of the text that the model has in view.
@@ -70,16 +73,13 @@ class Job:
         return self._by_length[room]
 
     @property
+    def exact_model(self) -> "Transformer":
+        """What gradients are taken on."""
+        return exact(self.model)
+
+    @property
     def rows_a_sample(self) -> int:
         return max(self.settings.beams, self.settings.best_of, self.search)
-
-
-def passes_of(model: Transformer, quantize: str | None) -> Passes:
-    if not quantize:
-        return Passes(model)
-    from gpt_keras.backends import int8  # It needs an optional package.
-
-    return int8.passes(model)
 
 
 def has_scorer(steer: Goals) -> bool:
@@ -124,10 +124,12 @@ def _search_width(settings: Settings, has_scorer: bool) -> int:
     return _IMPLIED_SEARCH if is_implied and not settings.given("search") else settings.search
 
 
-def _published(model: Transformer, goals: Sequence[Attribute], settings: Settings) -> pplm.Published:
+def _published(model: Model, goals: Sequence[Any], settings: Settings) -> "pplm.Published":
+    from decoding.steering import pplm
+
     return pplm.Published(
         losses=tuple(goal._loss for goal in goals),
         horizon=1 if settings.horizon_length is None else settings.horizon_length,
         knobs=pplm.Knobs.of(settings),
-        inputs=tuple((tf.constant(goal.weight), goal._loss_inputs(model)) for goal in goals),
+        inputs=tuple((tf.constant(goal.weight), goal._loss_inputs(exact(model))) for goal in goals),
     )

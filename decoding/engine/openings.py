@@ -10,7 +10,7 @@ from decoding.engine.job import Job
 from decoding.guarantees.healing import open_prompt
 from decoding.guarantees.required import check_fit
 from decoding.settings import Settings
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 from gpt_keras.tokenizers import Tokenizer
 
 AFTER_PARAGRAPH = "A"  # A blank line has other tokens at the end of a text, so this stands for what follows.
@@ -49,7 +49,7 @@ def chat_settings(tokenizer: Tokenizer, settings: Settings, has_scorer: bool = F
     )
 
 
-def most_note_tokens(model: Transformer) -> int:
+def most_note_tokens(model: Model) -> int:
     return model.config.context // 4
 
 
@@ -177,7 +177,7 @@ def _paragraph(tokenizer: Tokenizer, text: str) -> list[int]:
     return tokenizer.encode(f"{text}\n\n{AFTER_PARAGRAPH}")[:-1]
 
 
-def _note_ids(model: Transformer, note: str) -> list[int]:
+def _note_ids(model: Model, note: str) -> list[int]:
     ids = _paragraph(model.tokenizer, note.strip()) if note.strip() else []
     if len(ids) > most_note_tokens(model):
         raise ValueError(

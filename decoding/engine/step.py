@@ -6,34 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from decoding.engine import filters, gradients, penalties
+from decoding.engine import filters, penalties
 from decoding.engine.reading import token_with
 from decoding.engine.row import Row
 from decoding.guarantees.healing import spellings
 from decoding.steering import entries, guide
-from gpt_keras.backends.pages import PagePool
-from gpt_keras.backends.passes import ROW_COUNTS, Passes
+from gpt_keras.backends.pages import MOST_ROWS, PagePool
+from gpt_keras.quantized_model import AnyPasses
 from gpt_keras.tokenizers import Tokenizer
 
 # The final hidden states of a row's memories, by the number of their guide. The clean one's is None.
 _Hidden = dict[int | None, list[np.ndarray]]
 
 
-def step(rows: Sequence[Row], pool: PagePool, passes: Passes) -> Iterator[Callable[[], None]]:
+def step(rows: Sequence[Row], pool: PagePool, passes: AnyPasses) -> Iterator[Callable[[], None]]:
     """Run the shared pass, and give for each row the function that finishes its step."""
     for row in rows:
         row.mark()
-    gradients.move_shifts(rows, pool)
+    if takes_gradients := any(row.job.takes_gradients for row in rows):
+        from decoding.engine import gradients  # It alone needs TensorFlow.
+
+        gradients.move_shifts(rows, pool)
     hidden = _run_newest(rows, pool, passes)
     wanted = [_to_project(row, own) for row, own in zip(rows, hidden, strict=True)]
     all_logits = passes.logits(np.concatenate(wanted))
     logits = np.split(all_logits, np.cumsum([len(own) for own in wanted])[:-1])
-    perturbed = gradients.published_logits(rows, [own[0] for own in logits], pool)
+    perturbed = gradients.published_logits(rows, [own[0] for own in logits], pool) if takes_gradients else {}
     for row, own in zip(rows, logits, strict=True):
         yield functools.partial(_finish, row, own, perturbed.get(row))
 
 
-def _run_newest(rows: Sequence[Row], pool: PagePool, passes: Passes) -> list[_Hidden]:
+def _run_newest(rows: Sequence[Row], pool: PagePool, passes: AnyPasses) -> list[_Hidden]:
     """Add each row's newest token to its memories."""
     no_shifts_LD = np.zeros((pool.config.layers, pool.config.attention_width), np.float32)
     readings = [
@@ -43,8 +46,8 @@ def _run_newest(rows: Sequence[Row], pool: PagePool, passes: Passes) -> list[_Hi
         if not reader.is_perturbed
     ]
     hidden: dict[Row, _Hidden] = {row: {} for row in rows}
-    for first in range(0, len(readings), ROW_COUNTS[-1]):
-        some = readings[first : first + ROW_COUNTS[-1]]
+    for first in range(0, len(readings), MOST_ROWS):
+        some = readings[first : first + MOST_ROWS]
         ids_R = np.array([row.newest(reading) for row, reading, _ in some], np.int32)
         shifts_R = [no_shifts_LD if own is None else row.states[own].shifts_BLD[0] for row, _, own in some]
         output = passes.step(pool, [reading.memory for _, reading, _ in some], ids_R, np.stack(shifts_R))

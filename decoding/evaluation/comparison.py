@@ -14,7 +14,7 @@ from decoding.api import generate_samples
 from decoding.evaluation import report
 from decoding.evaluation.intervals import Estimate, mean, wilson
 from decoding.evaluation.protocol import PROTOCOLS, Protocol
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 from gpt_keras_common.commands import notice
 from gpt_keras_common.files import check_new
 
@@ -38,7 +38,7 @@ class Comparison:
 
 
 def compare(
-    model: Transformer | None,
+    model: Model | None,
     prompts: str | Sequence[str],
     methods: Mapping[str, Method],
     *,
@@ -80,7 +80,7 @@ def compare(
 
 
 def _samples(
-    name: str, model: Transformer | None, prompts: str | Sequence[str], method: Method, shared: dict[str, Any]
+    name: str, model: Model | None, prompts: str | Sequence[str], method: Method, shared: dict[str, Any]
 ) -> Iterable[Written]:
     if isinstance(method, Mapping):
         if model is None:

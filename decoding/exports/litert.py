@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from gpt_keras import Transformer
-from gpt_keras.backends.eight_bits import conversion, signatures, store
+from gpt_keras.backends.quantized import conversion, rounding, signatures, store
 from gpt_keras.formats.hf_tokenizer import write_tokenizer
 
 FORMAT_VERSION = 1
@@ -12,7 +12,8 @@ FORMAT_VERSION = 1
 
 def write_litert(model: Transformer, folder: Path) -> None:
     config, tokenizer = model.config, model.tokenizer
-    store.write(conversion.convert(signatures.decoding(model)), folder / "model.tflite")
+    rounded = rounding.round_model(model, bits=8)
+    store.write(conversion.convert(signatures.whole(config, rounded)), folder / "model.tflite")
     write_tokenizer(tokenizer, folder, config.context)
     described = {
         "version": FORMAT_VERSION,

@@ -6,41 +6,25 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.engine.reading import Reading
 from decoding.engine.row import Row
 from decoding.search.search import Search, Waits
-from decoding.steering.attribute import Attribute
-from decoding.steering.losses import Loss, Text, step_of
 from decoding.steering.scorer import Scorer
-from gpt_keras import Transformer
-from gpt_keras.backends.passes import program
+from gpt_keras.quantized_model import Model
 
 _DIVERSITY_FLOOR = 0.75
 _STRETCH = 50  # Dist-n falls with length by itself, so it is taken over stretches of this many tokens.
-_LOSSES_AT_ONCE = 128  # Tokens. Each takes a float for every entry of the vocabulary.
 
 
 class Finished(NamedTuple):
     """A candidate, as a goal scores it."""
 
-    model: Transformer
+    model: Model
     text: str
     ids: list[int]  # Those in view, and the final hidden state at each.
     hidden_SD: np.ndarray
     new: int  # How many of them are the candidate's own.
-
-    def losses(self, goal: Attribute, last_only: bool = False) -> np.ndarray:
-        """The goal's loss before each new token, or else after the last."""
-        end = len(self.ids)
-        places = np.array([end - 1]) if last_only else np.arange(max(0, end - 1 - self.new), max(1, end - 1))
-        sums_SD = np.cumsum(self.hidden_SD, 0) - self.hidden_SD
-        losses, inputs, found = program(_losses, self.model, goal._loss), goal._loss_inputs(self.model), []
-        for some in np.split(places.astype(np.int32), range(_LOSSES_AT_ONCE, len(places), _LOSSES_AT_ONCE)):
-            text = Text._make(map(tf.constant, ([self.ids] * len(some), some, sums_SD[some])))
-            found.append(losses(text, tf.constant(self.hidden_SD[some]), inputs).numpy())
-        return np.concatenate(found)
 
 
 class BestOf(Search):
@@ -56,7 +40,7 @@ class BestOf(Search):
             candidates = [Row(self.job, self.opening, number) for number in numbers]
             yield candidates
             wholes = [self._whole(row) for row in candidates]
-            yield wholes if any(isinstance(goal, Attribute) for goal in self.job.goals) else ()
+            yield wholes if self.job.takes_gradients else ()
             for row, whole in zip(candidates, wholes, strict=True):
                 self._attribute[row] = self._attribute_score(row, whole)
                 row.readings = []
@@ -136,7 +120,3 @@ def _scores(row: Row, attribute: float, fluency_weight: float) -> dict[str, floa
     fluency = statistics.fmean([token.log_prob for token in row.draft.text_tokens] or [0.0])
     total, varied = attribute + fluency_weight * fluency, diversity(row.draft.token_ids)
     return {"total": total, "attribute": attribute, "fluency": fluency, "diversity": varied}
-
-
-def _losses(model: Transformer, loss: Loss, text: Text, hidden_BD: tf.Tensor, inputs: tuple) -> tf.Tensor:
-    return loss(step_of(text, hidden_BD, model.logits(hidden_BD)), inputs)

@@ -11,12 +11,13 @@ from decoding.engine import capacity
 from decoding.engine.batch import Batch, Task
 from decoding.engine.draft import Opening
 from decoding.engine.events import Event
-from decoding.engine.job import Job, passes_of
+from decoding.engine.job import Job
 from decoding.engine.row import Row
 from decoding.samples import Sample
 from decoding.search.choose import search_for
 from decoding.search.search import Search
 from gpt_keras.backends.pages import PagePool
+from gpt_keras.quantized_model import passes_of
 
 _READ_AT_ONCE = 512  # Tokens. Attention's scores take the square of this.
 

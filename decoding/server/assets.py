@@ -12,9 +12,9 @@ from decoding.settings import Settings
 from decoding.steering import bags, shipped
 from decoding.steering.goal import Goal
 from decoding.terminal.goal_flags import class_for
-from gpt_keras import Transformer
 from gpt_keras.adapters import Head
 from gpt_keras.formats import keras_file
+from gpt_keras.quantized_model import Model
 from gpt_keras_common.text import class_name
 
 NOUNS = {"bag_of_words": "bag", "discrim": "head", "control": "control"}
@@ -24,7 +24,7 @@ _BAG_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx")
 class Assets:
     """Those that are shipped and fit the model, and those of `folder`, which replace any of their names."""
 
-    def __init__(self, model: Transformer, folder: Path | None) -> None:
+    def __init__(self, model: Model, folder: Path | None) -> None:
         self._model = model
         # By kind and name, a goal for each class of a head, or else one goal under None.
         self.goals: dict[str, dict[str, dict[str | None, Goal]]] = {kind: {} for kind in ASSETS}
@@ -69,7 +69,8 @@ class Assets:
             goals = {label: Classifier(source, label) for label in classes}
         else:
             goals = {None: Topic(source) if kind == "bag_of_words" else Control(source)}
-        Job(self._model, next(iter(goals.values())), Settings())  # This makes a bag's tables.
+        if kind == "control":
+            Job(self._model, goals[None], Settings())  # This checks it against the model.
         self.goals[kind][name] = goals
 
 

@@ -26,6 +26,7 @@ class Scheduler:
         self._arrivals: queue.SimpleQueue[tuple[Work, Channel]] = queue.SimpleQueue()
         self._writing_turns = 0  # That are to come before the next piece.
         self._is_stopping = False
+        self.chores: Iterator[None] = iter(())  # `run` takes the next one whenever no request is under way.
 
     def submit(self, work: Work, channel: Channel) -> None:
         """From any thread."""
@@ -40,15 +41,19 @@ class Scheduler:
     def run(self) -> None:
         try:
             while not self._is_stopping:
-                self.take_turn(idle_seconds=_IDLE_SECONDS)
+                self._take_arrivals(_IDLE_SECONDS)
+                if self.requests:
+                    self.take_turn()
+                else:
+                    next(self.chores, None)
         finally:
             self._is_stopping = True
             self._take_arrivals(0)
             for channel in self.requests.values():
                 channel.close(stopping())
 
-    def take_turn(self, idle_seconds: float = 0) -> None:
-        self._take_arrivals(idle_seconds)
+    def take_turn(self) -> None:
+        self._take_arrivals(0)
         with self._blamed_on(list(self.requests)):
             self._start_choices()
             if readers := self._next_readers():

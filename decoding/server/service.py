@@ -1,12 +1,13 @@
 """A loaded model, with all that requests need of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from decoding.engine import capacity
 from decoding.engine.batch import Batch
-from decoding.engine.job import Job, passes_of
+from decoding.engine.job import Job
 from decoding.engine.openings import chat_settings, most_note_tokens
 from decoding.guarantees.checks import MAX_BANNED, MAX_PHRASE_CHARACTERS, MAX_REQUIRED
 from decoding.server import fields, limits
@@ -18,9 +19,10 @@ from decoding.server.presets import Presets, named_in_errors
 from decoding.server.scheduler import Scheduler
 from decoding.server.work import Work
 from decoding.steering import descriptions, tones
-from gpt_keras import Transformer, identity
+from gpt_keras import identity
 from gpt_keras.backends.pages import PAGE_SIZE, PagePool, token_bytes
 from gpt_keras.backends.passes import ROW_COUNTS
+from gpt_keras.quantized_model import Model, QuantizedModel, passes_of
 
 _CACHE_BYTES = 2**30
 _MOST_POOL_TOKENS = 2**17
@@ -31,18 +33,19 @@ class Service:
 
     def __init__(
         self,
-        model: Transformer,
+        model: Model,
         name: str,
         *,
-        quantize: str | None = None,
         assets: Path | None = None,
         presets: Presets | None = None,
         say: Callable[[str], None],
     ) -> None:
-        self.model, self.name, self._quantize, self._presets = model, name, quantize, presets or {}
+        self.model, self.name, self._presets = model, name, presets or {}
         if name in self._presets:
             raise ValueError(f"a preset cannot have the model's own name, {name}")
-        identity.freeze(model)
+        self._quantize = model.quantize if isinstance(model, QuantizedModel) else None
+        if not isinstance(model, QuantizedModel):
+            identity.freeze(model)
         self.note_tokens = most_note_tokens(model)
         say("reading the bags, heads and controls")
         self._assets = Assets(model, assets)
@@ -51,8 +54,11 @@ class Service:
                 self.prepare(self.read({"model": preset}, is_chat=False))
 
         say("warming up")
-        self.scheduler = _scheduler(model, quantize)
+        self.scheduler = _scheduler(model)
         self._warm_up()
+        # A quantized model compiles nothing, and loads no float32 weights until a gradient needs them.
+        if not self._quantize:
+            self.scheduler.chores = self._chores()
 
     @property
     def model_names(self) -> list[str]:
@@ -73,8 +79,6 @@ class Service:
         if (size := len(asked.settings.note)) > (most := limits.CHARACTERS_A_TOKEN * self.note_tokens):
             raise ValueError(f"the note has {size:,} characters; with this model the limit is {most:,}")
         settings = chat_settings(self.model.tokenizer, asked.settings)
-        if self._quantize:
-            settings = settings.replace(quantize=self._quantize)
         goals = [self._assets.goal(wish) for wish in asked.wishes]
         return Work(Job(self.model, goals, settings, asked.logprobs or 0), asked)
 
@@ -109,31 +113,36 @@ class Service:
         }
 
     def _warm_up(self) -> None:
-        """A token for each kind of goal and each number of rows, so that few requests wait for a compiler."""
-        bags, heads, controls = (self._assets.goals[kind] for kind in ("bag_of_words", "discrim", "control"))
-        kinds: list[dict[str, Any]] = [
-            {"about": "it"},
-            *({"bag_of_words": {"name": name}} for name in list(bags)[:1]),
-            *({"discrim": {"name": name}, "class_label": 0} for name in list(heads)[:1]),
-            *({"control": {"name": name}} for name in list(controls)[:1]),
-            *({"n": count} for count in ROW_COUNTS if count <= limits.CHOICES),
-        ]
+        """One steered token shows that the model works."""
         updates: list[Update] = []
+        channel = self._ask_for_a_token({"about": "it"}, updates.extend)
+        while not channel.is_closed:
+            self.scheduler.take_turn()
+        if isinstance(updates[-1], Refusal):
+            raise ValueError(str(updates[-1]))
+
+    def _chores(self) -> Iterator[None]:
+        """A token for each number of rows and each kind of goal, so that few requests wait for a compiler."""
+        kinds: list[dict[str, Any]] = [{"n": count} for count in ROW_COUNTS if count <= limits.CHOICES]
+        kinds += [{"bag_of_words": {"name": name}} for name in self._assets.goals["bag_of_words"]]
+        kinds += [{"discrim": {"name": name}, "class_label": 0} for name in self._assets.goals["discrim"]]
         for kind in kinds:
-            # The prompt's last space has the tokenizer's spellings listed, which many requests need.
-            asked = fields.read_request({"prompt": "It was ", "max_tokens": 1} | kind, is_chat=False)
-            self.scheduler.submit(self.prepare(asked), channel := Channel(updates.extend))
-            while not channel.is_closed:
-                self.scheduler.take_turn()
-            if isinstance(updates[-1], Refusal):
-                raise ValueError(str(updates[-1]))
+            with suppress(ValueError):  # A request that names the same file will be told.
+                self._ask_for_a_token(kind, lambda _: None)
+            yield
+
+    def _ask_for_a_token(self, kind: dict[str, Any], hear: Callable[[Sequence[Update]], None]) -> Channel:
+        # The prompt's last space has the tokenizer's spellings listed, which many requests need.
+        asked = fields.read_request({"prompt": "It was ", "max_tokens": 1} | kind, is_chat=False)
+        self.scheduler.submit(self.prepare(asked), channel := Channel(hear))
+        return channel
 
 
-def _scheduler(model: Transformer, quantize: str | None) -> Scheduler:
+def _scheduler(model: Model) -> Scheduler:
     """Its pool has its full size from the start, since each size has programs of its own."""
     size, affordable = token_bytes(model.config), capacity.comfortable_bytes()
     # A pool rounds up, to as much as four times what it is asked for.
     pool = PagePool(model.config, min(_MOST_POOL_TOKENS, affordable // size // 4))
     room = min(affordable, pool.size * PAGE_SIZE * size)
     cache_bytes = min(_CACHE_BYTES, room // 3)
-    return Scheduler(Batch(pool, passes_of(model, quantize), cache_bytes // size), room - cache_bytes)
+    return Scheduler(Batch(pool, passes_of(model), cache_bytes // size), room - cache_bytes)

@@ -7,6 +7,7 @@ logits is the evidence. Keys are left alone: perturbing them raised perplexity, 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import tensorflow as tf
 
 from decoding.steering.goal import Goal, no_shifts
@@ -15,7 +16,9 @@ from decoding.steering.losses import LookAhead, Loss, Step, Text, gradient_scale
 from decoding.steering.push import Tuning
 from gpt_keras import Memory, Transformer
 from gpt_keras.backends.active import using
+from gpt_keras.backends.passes import program
 from gpt_keras.backends.xla import FEW
+from gpt_keras.quantized_model import Model, exact
 
 if TYPE_CHECKING:
     from decoding.search.best_of import Finished
@@ -26,6 +29,7 @@ KEPT = 0.9  # The share of the shift that outlives a step.
 FIRST_STEPS, TOKENS_A_STEP = 3, 4  # A step costs two passes, so after the first few it is taken seldom.
 # A list of words is scored on flattened logits, so that all of it pulls, and not just its likeliest word.
 WORDS_TEMPERATURE = 3.0
+_LOSSES_AT_ONCE = 128  # Tokens. Each takes a float for every entry of the vocabulary.
 
 
 class Attribute(Goal):
@@ -33,6 +37,8 @@ class Attribute(Goal):
 
     The function is traced once for each model, so it must use TensorFlow operations.
     """
+
+    _takes_gradients = True
 
     def __init__(self, loss: Callable[[Step], tf.Tensor], weight: float = 1.0) -> None:
         super().__init__(weight)
@@ -42,14 +48,32 @@ class Attribute(Goal):
         """Further arguments of the loss. Changing them traces nothing."""
         return ()
 
-    def _guide(self, model: Transformer) -> Guide:
+    def _guide(self, model: Model) -> Guide:
+        return self._exact_guide(exact(model))
+
+    def _exact_guide(self, model: Transformer) -> Guide:
         return self._guide_with(model, self._tables(model, TUNING, in_deviations=True))
 
     def _guide_with(self, model: Transformer, tables: Tables) -> Guide:
         return Guide(tables, no_shifts(model), loss=self._loss, loss_inputs=self._loss_inputs(model))
 
     def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
-        return -self.weight * float(text.losses(self).mean())
+        return -self.weight * float(self._losses(text).mean())
+
+    def _losses(self, text: "Finished", last_only: bool = False) -> np.ndarray:
+        """The loss before each new token, or else after the last."""
+        model, ids, hidden_SD, end = exact(text.model), text.ids, text.hidden_SD, len(text.ids)
+        places = np.array([end - 1]) if last_only else np.arange(max(0, end - 1 - text.new), max(1, end - 1))
+        sums_SD = np.cumsum(hidden_SD, 0) - hidden_SD
+        losses, inputs, found = program(_losses, model, self._loss), self._loss_inputs(model), []
+        for some in np.split(places.astype(np.int32), range(_LOSSES_AT_ONCE, len(places), _LOSSES_AT_ONCE)):
+            so_far = Text._make(map(tf.constant, ([ids] * len(some), some, sums_SD[some])))
+            found.append(losses(so_far, tf.constant(hidden_SD[some]), inputs).numpy())
+        return np.concatenate(found)
+
+
+def _losses(model: Transformer, loss: Loss, text: Text, hidden_BD: tf.Tensor, inputs: tuple) -> tf.Tensor:
+    return loss(step_of(text, hidden_BD, model.logits(hidden_BD)), inputs)
 
 
 def step_is_due(count: Any) -> Any:

@@ -49,7 +49,7 @@ class Classifier(Attribute):
         target_C = tf.one_hot(head.classes.index(self.label), len(head.classes))
         return tf.transpose(head.kernel), tf.convert_to_tensor(head.bias), target_C
 
-    def _guide(self, model: Transformer) -> Guide:
+    def _exact_guide(self, model: Transformer) -> Guide:
         """The loss is among the class and its rivals alone. The kinship is to what tells it from them."""
         kernel_CD, bias_C, target_C = self._loss_inputs(model)
         classes = self._files.adapters[0].classes
@@ -62,7 +62,7 @@ class Classifier(Attribute):
 
     def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
         """The head's log-odds for the whole text. A log-probability levels off, so fluency would decide."""
-        log_for = -max(float(text.losses(self, last_only=True)[0]), 1e-6)
+        log_for = -max(float(self._losses(text, last_only=True)[0]), 1e-6)
         return self.weight * (log_for - math.log(-math.expm1(log_for)))
 
 

@@ -6,8 +6,8 @@ from decoding.steering.goal import Goal
 from decoding.steering.guide import Guide
 from decoding.steering.push import Tuning
 from decoding.steering.shipped import AdapterFiles
-from gpt_keras import Transformer
 from gpt_keras.adapters import ValueShift
+from gpt_keras.quantized_model import Model
 
 # A control may hold a style, which is in many small changes and has to be kept up. So it seldom rests.
 TUNING = Tuning(scale=2.5, noise=0.0, cap=3.0, lowering=0.5, enough=20.0, remembered=0.95)
@@ -20,7 +20,7 @@ class Control(Goal):
         super().__init__(weight)
         self._files = AdapterFiles(ValueShift, "controls", control)
 
-    def _guide(self, model: Transformer) -> Guide:
+    def _guide(self, model: Model) -> Guide:
         shifts_LD = self._files.for_model(model).shifts.numpy()
         if shifts_LD.shape != (model.config.layers, model.config.attention_width):
             raise ValueError(f"{self._files.what} is damaged: its shape is not its model's")

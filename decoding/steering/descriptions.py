@@ -14,7 +14,7 @@ from decoding.steering.goal import Goal, no_shifts
 from decoding.steering.guide import Guide
 from decoding.steering.own_words import own_forms
 from decoding.steering.push import Tuning
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 
 MAX_CHARACTERS = 200
 MAX_DESCRIPTIONS = 8
@@ -53,7 +53,7 @@ class Description(Goal):
     def _tuning(self) -> Tuning:
         raise NotImplementedError
 
-    def _guide(self, model: Transformer) -> Guide:
+    def _guide(self, model: Model) -> Guide:
         for given in filter(None, (self.text, self.instead_of)):
             size, limit = len(model.tokenizer.encode(f" {given}")), most_tokens(model)
             if size > limit:
@@ -97,12 +97,12 @@ class Tone(Description):
         return TONE
 
 
-def preface_size(model: Transformer) -> int:
+def preface_size(model: Model) -> int:
     """The tokens that a description has with its frame, at most."""
     return min(_PREFACE_TOKENS, model.config.context // 2)
 
 
-def most_tokens(model: Transformer) -> int:
+def most_tokens(model: Model) -> int:
     """The same without the frame."""
     return max(0, preface_size(model) - _FRAME_TOKENS)
 
@@ -119,7 +119,7 @@ def _tidied(text: str, what: str) -> str:
     return words
 
 
-def _tokens_of(model: Transformer, words: Iterable[str]) -> np.ndarray:
+def _tokens_of(model: Model, words: Iterable[str]) -> np.ndarray:
     """[V]: whether a token is the whole of one of these words, with or without a capital or a space."""
     is_word_V = np.zeros(model.config.vocab_size, bool)
     for word in words:

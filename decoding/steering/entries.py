@@ -3,19 +3,21 @@
 Axis letters: N lines of a table, M pieces.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.steering.bags import spellings
-from gpt_keras import Transformer
 from gpt_keras.arrays import functions_for
+from gpt_keras.deferred import tf
 
 if TYPE_CHECKING:
     from decoding.steering.guide import Context
+    from gpt_keras import Transformer
 
 RECENT = 7  # An entry is known by this many of the text's newest tokens.
 # A piece is raised by minus its usual log-probability, so that a rare name gets the same chance as a common
@@ -86,7 +88,7 @@ def written_in(entries: Entries, ids_S: Any) -> Any:
 
 
 def with_entries(
-    entries: Entries, is_written_BN: tf.Tensor, push_BV: tf.Tensor, pace_B1: tf.Tensor, context: "Context"
+    entries: Entries, is_written_BN: tf.Tensor, push_BV: tf.Tensor, pace_B1: tf.Tensor, context: Context
 ) -> tf.Tensor:
     """`push`, with what the entries add to it. A negative pace steers away from them."""
     size, is_piece_N = push_BV.shape[1], entries.next_N != _NONE

@@ -11,7 +11,7 @@ from decoding.settings import check_weight
 from decoding.steering.entries import Entries
 from decoding.steering.guide import Guide, Tables
 from decoding.steering.push import Tuning
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 from gpt_keras.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
@@ -23,12 +23,13 @@ _RANKING_SCALE = 5.0  # It makes candidates differ about as much in their eviden
 class Goal:
     """Something to steer toward or, with a negative weight, away from."""
 
+    _takes_gradients = False
     _fluency_weight = 1.0  # For `best_of`: how much fluency counts against `_score`.
 
     def __init__(self, weight: float = 1.0) -> None:
         self.weight = check_weight(weight)
 
-    def _guide(self, model: Transformer) -> Guide | None:
+    def _guide(self, model: Model) -> Guide | None:
         """How it steers this model, or None if it only scores texts."""
         raise NotImplementedError
 
@@ -38,7 +39,7 @@ class Goal:
 
     def _tables(
         self,
-        model: Transformer,
+        model: Model,
         tuning: Tuning,
         *,
         in_deviations: bool = False,
@@ -60,7 +61,7 @@ class Goal:
 Goals = Goal | Sequence[Goal]
 
 
-def no_shifts(model: Transformer) -> np.ndarray:
+def no_shifts(model: Model) -> np.ndarray:
     return np.zeros((model.config.layers, model.config.attention_width), np.float32)
 
 

@@ -7,18 +7,21 @@ the output matrix, is the evidence for each token.
 These functions take NumPy arrays or tensors, with the rows as their first axis.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from decoding.steering import entries, push
 from decoding.steering.entries import Entries
-from decoding.steering.kinship import standardised
-from decoding.steering.losses import Loss
 from decoding.steering.push import Tuning
-from gpt_keras.arrays import functions_for, softmax
+from gpt_keras.arrays import functions_for, softmax, standardised
+from gpt_keras.deferred import is_tensor, tf
+
+if TYPE_CHECKING:
+    from decoding.steering.losses import Loss
 
 RANGE = 12.0  # A token that lies more nats below the likeliest is left alone. That spares most of the work.
 # One step's difference is partly about grammar. In a mean over steps that cancels, and the meaning is left.
@@ -129,7 +132,7 @@ def after_token(tables: Tables, state: State, evidence_B: Any, recent_BM: Any) -
 
 def _in_columns(values_BN: Any, ids_N: Any, like_BV: Any) -> Any:
     """[B, V]: these values at their ids, and 0 elsewhere."""
-    if isinstance(values_BN, tf.Tensor):
+    if is_tensor(values_BN):
         spread_VB = tf.math.unsorted_segment_sum(tf.transpose(values_BN), ids_N, like_BV.shape[1])
         return tf.ensure_shape(tf.transpose(spread_VB), like_BV.shape)
     spread_BV = np.zeros(like_BV.shape, np.float32)

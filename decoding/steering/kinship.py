@@ -5,12 +5,11 @@ the same way as a word's are those that rise with it.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from gpt_keras import Transformer, identity
-from gpt_keras.arrays import functions_for
+from gpt_keras.arrays import standardised
 
 _SAMPLED_TOKENS = 4096  # Enough to find the main axis of the rows,
 _POWER_STEPS = 20  # in this many steps of power iteration.
@@ -28,13 +27,6 @@ def to_tokens(model: Transformer, ids: Sequence[int]) -> np.ndarray:
     """[V]: each token's kinship to these."""
     matrix_VD = identity.values(model.merged_output_matrix())
     return along(model, (matrix_VD[list(ids)] - matrix_VD.mean(0)).sum(0))
-
-
-def standardised(x_BV: Any) -> Any:
-    """Each row with a mean of 0 and a standard deviation of 1. A row that is nearly flat stays so."""
-    xp = functions_for(x_BV)
-    centred_BV = x_BV - xp.mean(x_BV, -1, keepdims=True)
-    return centred_BV / xp.maximum(xp.sqrt(xp.mean(centred_BV * centred_BV, -1, keepdims=True)), 1e-3)
 
 
 def _main_axis(rows_ND: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from decoding.steering.goal import Goal
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 
 
 class Scorer(Goal):
@@ -17,7 +17,7 @@ class Scorer(Goal):
         super().__init__(weight)
         self._function, self._batched = function, batched
 
-    def _guide(self, model: Transformer) -> None:
+    def _guide(self, model: Model) -> None:
         return None
 
     def _scores(self, prompt: str, texts: Sequence[str]) -> list[float]:

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from gpt_keras import Transformer
 from gpt_keras.adapters import Adapter
 from gpt_keras.formats.keras_file import KINDS
+from gpt_keras.quantized_model import Model
 
 _HERE = Path(__file__).parent / "assets"
 A = TypeVar("A", bound=Adapter)
@@ -32,7 +32,7 @@ class AdapterFiles(Generic[A]):
         self.what = f"the {noun} {name}"
         self.adapters = sorted((kind.read(path) for path in paths), key=lambda adapter: adapter.origin.name)
 
-    def for_model(self, model: Transformer) -> A:
+    def for_model(self, model: Model) -> A:
         """The one that was made for this model's base. Any other is refused."""
         for adapter in self.adapters:
             if adapter.origin.fingerprint == model.origin.fingerprint or len(self.adapters) == 1:

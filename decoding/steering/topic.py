@@ -43,7 +43,7 @@ class Topic(Attribute):
     def _loss_inputs(self, model: Transformer) -> tuple[tf.Tensor, ...]:
         return self._once(_loss_tables, model)
 
-    def _guide(self, model: Transformer) -> Guide:
+    def _exact_guide(self, model: Transformer) -> Guide:
         tables = self._tables(
             model,
             TOWARD if self.weight >= 0 else AWAY,

@@ -12,7 +12,7 @@ from decoding.settings import Settings
 from decoding.steering import bags
 from decoding.steering.goal import Goal
 from decoding.terminal import flags, goal_flags
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 from gpt_keras_common.commands import notice
 
 _QUOTES = "\"'“”"
@@ -23,7 +23,7 @@ _HEAD_AND_CLASS = re.compile(r"(.+\.keras\S*|\S+)\s*(.*)")  # A file's name may 
 class Directions:
     """The goals and options. A change that the model could not follow is refused, and changes nothing."""
 
-    def __init__(self, model: Transformer, steer: Sequence[Goal], options: dict[str, Any]) -> None:
+    def __init__(self, model: Model, steer: Sequence[Goal], options: dict[str, Any]) -> None:
         self._model, self._steer, self._options = model, list(steer), dict(options)
         self._sentiment_goals: list[Goal] = self._goals_of(decoding.Classifier)
         with contextlib.suppress(ValueError):  # Beam search, or a stop at ".", rules whole sentences out.

@@ -5,13 +5,16 @@ import importlib
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from decoding import options as table
 from decoding.options import CLASSIC, OPTIONS
 from decoding.settings import Settings
 from decoding.terminal.goal_flags import add_goals, check_goals, steers
-from gpt_keras_common.commands import Parser, load_tensorflow
+from gpt_keras_common.commands import Parser, hidden, load_tensorflow
+
+if TYPE_CHECKING:
+    from gpt_keras.quantized_model import Model
 
 _FILE_NAME = re.compile(r".+\.(txt|text|csv|tsv|json|jsonl|xlsx|lst|list)", re.IGNORECASE)
 _HEADINGS = {
@@ -85,11 +88,22 @@ def options(parser: Parser, args: argparse.Namespace) -> dict[str, Any]:
     return settings.as_options()
 
 
-def load_runtimes(args: argparse.Namespace) -> None:
+def load_runtimes(args: argparse.Namespace, may_skip_tensorflow: bool = False) -> None:
     """Before the model, so that a missing extra is reported at once."""
-    load_tensorflow()
+    if args.quantize and may_skip_tensorflow:
+        with hidden("tensorflow"):
+            importlib.import_module("gpt_keras")
+    else:
+        load_tensorflow()
     if args.quantize:
-        importlib.import_module("gpt_keras.backends.eight_bits")
+        importlib.import_module("gpt_keras.backends.quantized")
+
+
+def load_model(name: str, quantize: str | None, dtype: str | None = None) -> "Model":
+    import gpt_keras
+    from gpt_keras.quantized_model import QuantizedModel
+
+    return QuantizedModel(name, quantize, dtype) if quantize else gpt_keras.load(name, dtype=dtype)
 
 
 def phrase_or_file(text: str) -> str | Path:

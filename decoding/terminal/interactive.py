@@ -15,7 +15,7 @@ import platformdirs
 from decoding.steering.goal import Goal
 from decoding.terminal import display, flags
 from decoding.terminal.directions import Directions, as_path
-from gpt_keras import Transformer
+from gpt_keras.quantized_model import Model
 from gpt_keras_common.commands import notice, one_line
 from gpt_keras_common.files import atomic_write, check_new
 
@@ -38,9 +38,7 @@ class _Passage:
 class StorySession:
     """Holds the story, and obeys the writer's lines."""
 
-    def __init__(
-        self, model: Transformer, opening: str, steer: Sequence[Goal], options: dict[str, Any]
-    ) -> None:
+    def __init__(self, model: Model, opening: str, steer: Sequence[Goal], options: dict[str, Any]) -> None:
         self._directions = Directions(model, steer, options)
         self._passages = [_Passage(opening, typed=True)] if opening else []
         self._saved_to: Path | None = None

@@ -5,22 +5,19 @@ Axis letters: N pages, P a page's slots, 2 keys and values. The others are as in
 
 import functools
 import heapq
-import itertools
 import math
 import mmap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from gpt_keras.config import Config
-from gpt_keras.memory import Memory
 
 PAGE_SIZE = 32
+MOST_ROWS = 64  # Of one step.
 _FEWEST_PAGES = 256
 _GROWTH = 4  # Each size of pool compiles a program of its own, so there are few sizes.
-_write_numbers = itertools.count(1)
 
 
 class Page:
@@ -51,16 +48,22 @@ class PagedMemory(NamedTuple):
         return (numbers_M1 * PAGE_SIZE + np.arange(PAGE_SIZE)).ravel()[: self.length]
 
 
+class Output(NamedTuple):
+    """What a pass gives, for a pool to append."""
+
+    hidden_RTD: np.ndarray
+    entries_RTL2HK: np.ndarray
+
+
 class PagePool:
     """Beside each position's keys and values it keeps the final hidden state, for scores and for heads."""
 
-    _entries_LN2HPK: np.ndarray
+    layers: np.ndarray  # [L, N, 2, H, P, K]: the keys and values.
     _hidden_NPD: np.ndarray
-    _written_NP: np.ndarray
 
     def __init__(self, config: Config, tokens: int = 0) -> None:
         """It begins with room for so many `tokens` at least, which takes no memory until it is used."""
-        self.config, self.size = config, 0
+        self.config, self.size, self._ever_used = config, 0, 0
         self._free: list[int] = []
         size = _FEWEST_PAGES
         while size * PAGE_SIZE < tokens:
@@ -77,9 +80,8 @@ class PagePool:
                 pages[-1] = self._copy(pages[-1])
             page, count = pages[-1], min(PAGE_SIZE - start, len(hidden_TD) - done)
             slots, new = slice(start, start + count), slice(done, done + count)
-            self._entries_LN2HPK[:, page.number, :, :, slots] = np.moveaxis(entries_TL2HK[new], 0, 3)
+            self.layers[:, page.number, :, :, slots] = np.moveaxis(entries_TL2HK[new], 0, 3)
             self._hidden_NPD[page.number, slots] = hidden_TD[new]
-            self._written_NP[page.number, slots] = list(itertools.islice(_write_numbers, count))
             page.filled, done = start + count, done + count
         return PagedMemory(tuple(pages), length + done)
 
@@ -87,55 +89,45 @@ class PagePool:
         """[T, D]: the final hidden states from the position `start` on."""
         return self._hidden_NPD[np.divmod(memory.slots()[start:], PAGE_SIZE)]
 
-    def entries(self, slots_T: np.ndarray) -> np.ndarray:
-        """[T, L, 2, H, K]: a copy of the keys and values in these slots."""
-        page_T, place_T = np.divmod(slots_T, PAGE_SIZE)
-        return self._entries_LN2HPK[:, page_T, :, :, place_T]
+    def of_layer(self, layer: int, memory: PagedMemory) -> np.ndarray:
+        """[2, H, S, K]: a copy of the memory's keys and values in one layer."""
+        pages_2HMPK = np.moveaxis(self.layers[layer, [page.number for page in memory.pages]], 0, 2)
+        _, heads, pages, _, width = pages_2HMPK.shape
+        return pages_2HMPK.reshape(2, heads, pages * PAGE_SIZE, width)[:, :, : memory.length]
 
-    def write_numbers(self, slots_T: np.ndarray) -> np.ndarray:
-        """Slots with the same number have the same contents. So a copy elsewhere can be kept up to date."""
-        return self._written_NP.ravel()[slots_T]
-
-    def dense(self, memories: Sequence[PagedMemory], spare: int = 1) -> Memory:
-        """A copy with a row for each, and `spare` slots past the longest: what gradients are taken on."""
-        config, lengths = self.config, [memory.length for memory in memories]
-        shape = (len(memories), config.memory_heads, max(lengths) + spare, config.key_width)
+    def dense(self, memories: Sequence[PagedMemory]) -> np.ndarray:
+        """[L, 2, B, H, S, K]: a copy with a row for each, and a spare slot past the longest."""
+        config, longest = self.config, max(memory.length for memory in memories)
+        shape = (len(memories), config.memory_heads, longest + 1, config.key_width)
         dense_L2BHSK = np.zeros((config.layers, 2, *shape), np.float32)
         for row, memory in enumerate(memories):
             for start, page in zip(range(0, memory.length, PAGE_SIZE), memory.pages, strict=True):
                 count = min(PAGE_SIZE, memory.length - start)
-                filled_L2HPK = self._entries_LN2HPK[:, page.number, :, :, :count]
-                dense_L2BHSK[:, :, row, :, start : start + count] = filled_L2HPK
-        mem_k, mem_v = (tuple(map(tf.constant, dense_L2BHSK[:, part])) for part in (0, 1))
-        return Memory(mem_k, mem_v, tf.constant(lengths))
+                dense_L2BHSK[:, :, row, :, start : start + count] = self.layers[:, page.number, :, :, :count]
+        return dense_L2BHSK
 
     def _new_page(self) -> Page:
         if not self._free:
             self._resize(self.size * _GROWTH)
         page = Page(self._free)
-        if self._written_NP[page.number, 0]:  # An empty slot has no weight, but 0 times an old NaN is NaN.
-            self._entries_LN2HPK[:, page.number] = 0
+        if page.number < self._ever_used:  # An empty slot has no weight, but 0 times an old NaN is NaN.
+            self.layers[:, page.number] = 0
+        self._ever_used = max(self._ever_used, page.number + 1)
         return page
 
     def _copy(self, page: Page) -> Page:
         twin = self._new_page()
-        self._entries_LN2HPK[:, twin.number] = self._entries_LN2HPK[:, page.number]
+        self.layers[:, twin.number] = self.layers[:, page.number]
         self._hidden_NPD[twin.number] = self._hidden_NPD[page.number]
-        self._written_NP[twin.number] = self._written_NP[page.number]
         return twin
 
     def _resize(self, size: int) -> None:
         config, old = self.config, self.size
         entries = _untouched(config.layers, size, 2, config.memory_heads, PAGE_SIZE, config.key_width)
-        hidden, written = _untouched(size, PAGE_SIZE, config.width), np.zeros((size, PAGE_SIZE), np.int64)
+        hidden = _untouched(size, PAGE_SIZE, config.width)
         if old:
-            entries[:, :old], hidden[:old] = self._entries_LN2HPK, self._hidden_NPD
-            written[:old] = self._written_NP
-        self._entries_LN2HPK, self._hidden_NPD, self._written_NP, self.size = entries, hidden, written, size
-        # Each layer's pages, as a tensor of bits that shows what the host writes.
-        self.layers = [
-            tf.experimental.dlpack.from_dlpack(layer.__dlpack__()) for layer in entries.view(np.uint32)
-        ]
+            entries[:, :old], hidden[:old] = self.layers, self._hidden_NPD
+        self.layers, self._hidden_NPD, self.size = entries, hidden, size
         self._free.extend(range(old, size))
 
 

@@ -16,12 +16,12 @@ import tensorflow as tf
 from gpt_keras.attention import PagedPast
 from gpt_keras.backends import xla
 from gpt_keras.backends.active import using
-from gpt_keras.backends.pages import PAGE_SIZE, PagedMemory, PagePool
+from gpt_keras.backends.pages import MOST_ROWS, PAGE_SIZE, Output, PagedMemory, PagePool
 from gpt_keras.memory import Memory
 from gpt_keras.model import Transformer
 
 # Rows are padded to one of these. Each is compiled, and XLA's products are slow for the numbers between.
-ROW_COUNTS = (1, 2, 3, 4, 8, 10, 16, 24, 32, 48, 64)
+ROW_COUNTS = (1, 2, 3, 4, 8, 10, 16, 24, 32, 48, MOST_ROWS)
 _READ_MULTIPLE = 8  # TensorFlow's own products are twice as fast for a multiple of this many rows.
 _MOST_PROGRAMS = 32  # For one model. Each of a user's own losses has one.
 
@@ -29,13 +29,8 @@ _lock = threading.RLock()
 _programs: weakref.WeakKeyDictionary[Transformer, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
-class Output(NamedTuple):
-    hidden_RTD: np.ndarray
-    entries_RTL2HK: np.ndarray
-
-
 class Passes:
-    """In the model's own precision. `int8.RoundedPasses` has the same methods."""
+    """In the model's own precision. `QuantizedPasses` has the same methods."""
 
     def __init__(self, model: Transformer) -> None:
         self._model = model
@@ -43,27 +38,26 @@ class Passes:
     def step(
         self, pool: PagePool, memories: Sequence[PagedMemory], ids_R: np.ndarray, shifts_RLD: np.ndarray
     ) -> Output:
-        """One more token for each memory, which is read where it lies. There may be 64 at most."""
+        """One more token for each memory, which is read where it lies."""
         config, rows = pool.config, len(memories)
         pages_RM = np.zeros((rows, math.ceil(config.context / PAGE_SIZE)), np.int32)
         for pages_M, memory in zip(pages_RM, memories, strict=True):
             pages_M[: len(memory.pages)] = [page.number for page in memory.pages]
         lengths_R = np.array([memory.length for memory in memories], np.int32)
         inputs = [_padded(array) for array in (ids_R[:, None], shifts_RLD, pages_RM, lengths_R)]
-        found = program(_step, self._model)(*inputs, pool.layers)
+        found = program(_step, self._model)(*inputs, _as_tensors(pool))
         return Output(*(as_array(tensor)[:rows] for tensor in found))
 
     def read(self, pool: PagePool, memories: Sequence[PagedMemory], ids_RT: np.ndarray) -> Output:
         """Several tokens for each memory. It is a plain graph, since XLA would compile each length."""
         steps = ids_RT.shape[1]
         ids_RT = np.pad(ids_RT, ((0, 0), (0, -steps % _READ_MULTIPLE)))
-        found = program(_read, self._model)(tf.constant(ids_RT), pool.dense(memories))
+        found = program(_read, self._model)(tf.constant(ids_RT), dense(pool, memories))
         return Output(*(as_array(tensor)[:, :steps] for tensor in found))
 
     def logits(self, hidden_RD: np.ndarray) -> np.ndarray:
-        most = ROW_COUNTS[-1]
-        if len(hidden_RD) > most:
-            return np.concatenate([self.logits(hidden_RD[:most]), self.logits(hidden_RD[most:])])
+        if len(hidden_RD) > MOST_ROWS:
+            return np.concatenate([self.logits(part) for part in np.split(hidden_RD, [MOST_ROWS])])
         return as_array(program(_logits, self._model)(_padded(hidden_RD)))[: len(hidden_RD)]
 
 
@@ -119,6 +113,18 @@ def forward(
     shifts = None if shifts_RLD is None else tf.split(shifts_RLD, model.config.layers, 1)
     with using(xla.INSIDE_XLA if xla_on else xla.EXACT):
         return model.forward(ids_RT, [memory], value_shifts=shifts, run_block=run_block)
+
+
+def dense(pool: PagePool, memories: Sequence[PagedMemory]) -> Memory:
+    """A copy of the memories as tensors: what gradients are taken on."""
+    dense_L2BHSK = pool.dense(memories)
+    mem_k, mem_v = (tuple(map(tf.constant, dense_L2BHSK[:, part])) for part in (0, 1))
+    return Memory(mem_k, mem_v, tf.constant([memory.length for memory in memories]))
+
+
+def _as_tensors(pool: PagePool) -> list[tf.Tensor]:
+    """Each layer's pages, as a tensor of bits that shows what the host writes."""
+    return [tf.experimental.dlpack.from_dlpack(layer.__dlpack__()) for layer in pool.layers.view(np.uint32)]
 
 
 def as_array(tensor: tf.Tensor) -> np.ndarray:

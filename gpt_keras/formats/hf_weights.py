@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-import tensorflow as tf
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from gpt_keras.formats.hf_config import read_json
@@ -21,9 +21,10 @@ class StoredWeight:
     shape: tuple[int, ...]
     file: Path
 
-    def read(self) -> tf.Tensor:
+    def read(self) -> np.ndarray:
+        """In the type that it is stored in. For bfloat16, TensorFlow must have been imported."""
         with safe_open(self.file, "numpy") as weights:  # Afresh, so that pages already read are let go.
-            return tf.cast(weights.get_tensor(self.key), tf.float32)
+            return weights.get_tensor(self.key)
 
 
 def weight_files(folder: Path) -> list[Path]:

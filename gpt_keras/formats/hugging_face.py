@@ -3,14 +3,17 @@
 import math
 import re
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 from safetensors.numpy import save_file
 
 from gpt_keras.config import Config
+from gpt_keras.formats import room
 from gpt_keras.formats.families.family import Family
 from gpt_keras.formats.hf_config import family_of, read_config, write_config
 from gpt_keras.formats.hf_tokenizer import read_tokenizer, token_ids, write_tokenizer
@@ -25,6 +28,17 @@ _MAX_USUAL_PADDING = 1024  # Vocabularies are padded for speed, to a multiple of
 
 
 def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float | None) -> Transformer:
+    model, fill = open_checkpoint(folder, name, dtype, dropout)
+    room.check_to_load(model.count_params())
+    fill(model.weights)
+    model.origin = Origin(name, model.fingerprint())
+    return model
+
+
+def open_checkpoint(
+    folder: Path, name: str, dtype: str | None, dropout: float | None
+) -> tuple[Transformer, Callable[[Sequence[keras.Variable]], None]]:
+    """A model whose weights take no memory yet, and a function that reads those that it is given."""
     family, config = read_config(folder)
     stored, tokenizer = stored_weights(folder, family.prefix), read_tokenizer(folder)
     config, stored = _settle_output(family, config, stored)
@@ -34,11 +48,14 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
 
     wanted = places(model, family)
     extra_heads = _check_weights(family, stored, wanted)
-    # The largest first, while memory is emptiest, since each is copied on its way.
-    for place in sorted(wanted, key=lambda place: -math.prod(place.variable.shape)):
-        parts = [stored[key].read() for key in place.rows]
-        place.variable.assign(tf.transpose(parts[0]) if place.transposed else tf.concat(parts, 0))
-    model.origin = Origin(name, model.fingerprint())
+    place_of = {id(place.variable): place for place in wanted}
+
+    def fill(variables: Sequence[keras.Variable]) -> None:
+        # The largest first, while memory is emptiest, since each is copied on its way.
+        for variable in sorted(variables, key=lambda variable: -math.prod(variable.shape)):
+            place = place_of[id(variable)]
+            parts = [tf.cast(stored[key].read(), tf.float32) for key in place.rows]
+            variable.assign(tf.transpose(parts[0]) if place.transposed else tf.concat(parts, 0))
 
     if extra_heads:
         warnings.warn(f"{name} has other heads, which are not used: {', '.join(extra_heads)}", stacklevel=1)
@@ -48,7 +65,7 @@ def read_checkpoint(folder: Path, name: str, dtype: str | None, dropout: float |
             "the rest are never written. Is it the right tokenizer?",
             stacklevel=1,
         )
-    return model
+    return model, fill
 
 
 def write_checkpoint(model: Transformer, folder: Path) -> None:

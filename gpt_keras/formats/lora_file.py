@@ -12,8 +12,6 @@ from gpt_keras.formats.tokenizer_files import asset_reader, store_template, with
 from gpt_keras.layers import register
 from gpt_keras.model import Transformer
 
-NAME = "lora.keras"  # In a run's folder, and in its checkpoints.
-
 
 @dataclass(frozen=True)
 class Base:

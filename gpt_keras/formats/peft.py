@@ -11,7 +11,8 @@ from gpt_keras import lora
 from gpt_keras.formats import hub
 from gpt_keras.formats.hf_config import family_of, write_json
 from gpt_keras.formats.hf_tokenizer import write_tokenizer
-from gpt_keras.formats.peft_folder import CONFIG, PREFIX, ROWS, WEIGHTS
+from gpt_keras.formats.locating import ADAPTER_CONFIG
+from gpt_keras.formats.peft_folder import PREFIX, ROWS, WEIGHTS
 from gpt_keras.formats.pretrained import load_unmerged, named_base
 from gpt_keras.formats.weight_map import shares, stored_layers
 
@@ -53,7 +54,7 @@ def write_adapter(name_or_path: str, folder: Path) -> None:
         "fan_in_fan_out": family.transposed,
         "trainable_token_indices": {name.rpartition(".")[2]: added for name in tables} or None,
     }
-    write_json(folder / CONFIG, config)
+    write_json(folder / ADAPTER_CONFIG, config)
     write_tokenizer(model.tokenizer, folder, model.config.context)
 
 

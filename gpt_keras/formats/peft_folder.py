@@ -10,10 +10,11 @@ from gpt_keras import identity, lora
 from gpt_keras.formats.families.family import Family, refuse_other_than
 from gpt_keras.formats.hf_config import family_of, read_json
 from gpt_keras.formats.hf_weights import StoredWeight
+from gpt_keras.formats.locating import ADAPTER_CONFIG
 from gpt_keras.formats.weight_map import shares, stored_layers
 from gpt_keras.model import Transformer
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+WEIGHTS = "adapter_model.safetensors"
 PREFIX = "base_model.model."
 ROWS = "token_adapter.trainable_tokens_delta"  # Despite the name, peft keeps the whole rows in it.
 _PLAIN_LORA = {"peft_type": "LORA", "use_dora": False, "rank_pattern": {}, "alpha_pattern": {}}
@@ -25,13 +26,9 @@ class Base(NamedTuple):
     revision: str | None
 
 
-def is_adapter(path: Path) -> bool:
-    return (path / CONFIG).is_file() and not (path / "config.json").is_file()
-
-
 def find_base(folder: Path) -> Base:
     """A base that is named as "./name" lies beside the adapter's folder, or in the working folder."""
-    config = read_json(folder / CONFIG)
+    config = read_json(folder / ADAPTER_CONFIG)
     name = config.get("base_model_name_or_path") or _notes(folder).get("base")
     if not name:
         raise ValueError("it names no base model; set base_model_name_or_path in its adapter_config.json")
@@ -43,7 +40,7 @@ def find_base(folder: Path) -> Base:
 
 
 def merge(folder: Path, model: Transformer) -> None:
-    config = read_json(folder / CONFIG)
+    config = read_json(folder / ADAPTER_CONFIG)
     refuse_other_than(_PLAIN_LORA, config)
     if config.get("init_lora_weights") not in (None, False, "gaussian"):  # The others change the base, too.
         refuse_other_than({"init_lora_weights": True}, config)
@@ -86,7 +83,8 @@ def _set_token_rows(
 def _weights(folder: Path) -> dict[str, np.ndarray]:
     with safe_open(folder / WEIGHTS, "numpy") as file:
         keys = list(file.keys())
-    return {key.removeprefix(PREFIX): StoredWeight(key, (), folder / WEIGHTS).read().numpy() for key in keys}
+    stored = {key.removeprefix(PREFIX): StoredWeight(key, (), folder / WEIGHTS) for key in keys}
+    return {name: weight.read().astype(np.float32) for name, weight in stored.items()}
 
 
 def _notes(folder: Path) -> dict[str, str]:

@@ -1,9 +1,11 @@
-"""Finding a model by hub name or path, and loading it."""
+"""Loading a model, in whichever form it is stored."""
 
 import os
 from pathlib import Path
+from typing import overload
 
-from gpt_keras.formats import hf_tokenizer, hub, hugging_face, keras_file, lora_file, peft_folder
+from gpt_keras.formats import hf_tokenizer, hugging_face, keras_file, lora_file, peft_folder, room
+from gpt_keras.formats.locating import is_adapter, locate, origin_name
 from gpt_keras.formats.tokenizer_files import (
     asset_reader,
     find_tokenizer,
@@ -11,21 +13,34 @@ from gpt_keras.formats.tokenizer_files import (
     with_stored_template,
 )
 from gpt_keras.model import Transformer
+from gpt_keras.quantized_model import Model, QuantizedModel
 from gpt_keras.tokenizers import Tokenizer
 
-_FILE_ENDINGS = (".keras", ".safetensors", ".bin", ".gguf", ".json", ".h5", ".pt", ".pth", ".ckpt", ".zip")
-_USUAL_FOLDERS = ("runs", "models", "checkpoints", "out", "output", "outputs")
 
-
+@overload
 def load(
     name_or_path: str | os.PathLike[str] = "gpt2", *, dtype: str | None = None, dropout: float | None = None
-) -> Transformer:
+) -> Transformer: ...
+@overload
+def load(
+    name_or_path: str | os.PathLike[str] = "gpt2", *, dtype: str | None = None, quantize: str | None
+) -> Model: ...
+def load(
+    name_or_path: str | os.PathLike[str] = "gpt2",
+    *,
+    dtype: str | None = None,
+    dropout: float | None = None,
+    quantize: str | None = None,
+) -> Model:
     """Load a hub name, a .keras file, or the folder of a checkpoint, a run or a peft adapter.
 
     `dtype` is a Keras policy such as "mixed_bfloat16" (by default the global one); `dropout` replaces
     the stored rate. A LoRA update is merged into its base, so that it costs no time.
+    With `quantize`, "int8" or "int4", the result is for decoding alone, and holds no float32 weights.
     Raises ValueError, with the cause, for anything that cannot be loaded.
     """
+    if quantize:
+        return QuantizedModel(name_or_path, quantize, dtype)
     model = load_unmerged(name_or_path, dtype, dropout)
     model.merge_lora()
     return model
@@ -40,7 +55,7 @@ def load_unmerged(
         return _read_whole_model(name_or_path, dtype, dropout)
     with keras_file.reading(name_or_path):
         model = _read_whole_model(base.name, dtype, dropout)
-        lora_file.apply(_locate(name_or_path), model, base)
+        lora_file.apply(locate(name_or_path), model, base)
     return model
 
 
@@ -48,9 +63,21 @@ def named_base(name_or_path: str | os.PathLike[str]) -> lora_file.Base | None:
     """The model that this LoRA update is for, or None if it is a whole model."""
     if not Path(name_or_path).expanduser().exists():
         return None
-    path = _locate(name_or_path)
+    path = locate(name_or_path)
     with keras_file.reading(name_or_path):
         return lora_file.read_base(path) if lora_file.is_update(path) else None
+
+
+def bases(name_or_path: str | os.PathLike[str], revision: str | None = None) -> list[Path]:
+    """Where the models lie that this one is an update of."""
+    path = locate(name_or_path, revision=revision)
+    with keras_file.reading(name_or_path):
+        if base := named_base(name_or_path):
+            return [locate(base.name), *bases(base.name)]
+        if is_adapter(path):
+            name, revision = peft_folder.find_base(path)
+            return [locate(name, revision=revision), *bases(name, revision)]
+    return []
 
 
 def _read_whole_model(
@@ -59,28 +86,26 @@ def _read_whole_model(
     dropout: float | None,
     revision: str | None = None,
 ) -> Transformer:
-    path = _locate(name_or_path, revision=revision)
+    path = locate(name_or_path, revision=revision)
     with keras_file.reading(name_or_path):
         if not path.is_dir():
             return _read_keras_file(path, dtype, dropout)
-        if peft_folder.is_adapter(path):
+        if is_adapter(path):
             base = peft_folder.find_base(path)
             model = _read_whole_model(base.name, dtype, dropout, base.revision)
             peft_folder.merge(path, model)
             model.tokenizer = with_stored_template(model.tokenizer, folder_reader(path))
             return model
-        is_local = Path(name_or_path).expanduser().exists()
-        name = path.resolve().name if is_local else str(name_or_path)
-        return hugging_face.read_checkpoint(path, name, dtype, dropout)
+        return hugging_face.read_checkpoint(path, origin_name(name_or_path), dtype, dropout)
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str], revision: str | None = None) -> Tokenizer:
     """A model's tokenizer, without reading or downloading its weights."""
-    base, path = named_base(name_or_path), _locate(name_or_path, weights=False, revision=revision)
+    base, path = named_base(name_or_path), locate(name_or_path, weights=False, revision=revision)
     with keras_file.reading(name_or_path):
         if base:
             return with_stored_template(load_tokenizer(base.name), asset_reader(path))
-        if peft_folder.is_adapter(path):
+        if is_adapter(path):
             return with_stored_template(load_tokenizer(*peft_folder.find_base(path)), folder_reader(path))
         tokenizer = hf_tokenizer.read_tokenizer(path) if path.is_dir() else find_tokenizer(asset_reader(path))
         if tokenizer is None:
@@ -102,31 +127,6 @@ def _read_keras_file(path: Path, dtype: str | None, dropout: float | None) -> Tr
     }
     options |= {"lora_rank": stored.get("lora_rank"), "added_rows": stored.get("added_rows", 0)}
     model = Transformer.from_config(options)
+    room.check_to_load(model.count_params())
     keras_file.load_weights(model, path)
     return model
-
-
-def _locate(name_or_path: str | os.PathLike[str], weights: bool = True, revision: str | None = None) -> Path:
-    """A .keras file, or a checkpoint's or an adapter's folder, on this machine."""
-    name, path = os.fspath(name_or_path), Path(name_or_path).expanduser()
-    for result in (path / "model.keras", path / lora_file.NAME):
-        if result.is_file():
-            return result
-    if path.is_file() or (path / "config.json").is_file() or peft_folder.is_adapter(path):
-        return path
-    if path.is_dir():
-        raise ValueError(
-            f"the folder {path} holds neither model.keras nor config.json, nor a {lora_file.NAME}"
-        )
-    missing = f"unknown model {name!r}: there is no such file or folder"
-    if not hub.NAME.fullmatch(name) or name.lower().endswith(_FILE_ENDINGS):
-        raise ValueError(missing)
-    if _is_in_a_local_folder(path) and hub.cached_folder(name, revision) is None:
-        raise ValueError(f"{missing}. If it is a name on the hub, fetch it first with `hf download {name}`")
-    return hub.download(name, weights, revision)
-
-
-def _is_in_a_local_folder(path: Path) -> bool:
-    """A mistyped "runs/book" has the form of a hub name, and would fetch a stranger's model of that name."""
-    folder = path.parent
-    return bool(folder.name) and (folder.name in _USUAL_FOLDERS or any(folder.glob("*")))

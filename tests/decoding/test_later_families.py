@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from decoding import About, Classifier, Control, Topic, generate_samples
-from gpt_keras.backends import int8
 from gpt_keras.backends.pages import PagedMemory, PagePool
 from gpt_keras.backends.passes import Passes
+from gpt_keras.quantized_model import passes_of
 from training.control import train_control
 
 PROMPT = "The potato"
@@ -27,7 +27,7 @@ def test_beams_score_their_tokens_as_an_uncached_pass_does(tiny_llama):
 
 def test_eight_bits_score_their_tokens_as_an_uncached_pass_in_eight_bits_does(tiny_llama):
     (sample,) = generate_samples(tiny_llama, PROMPT, quantize="int8", greedy=True, length=6)
-    expected = uncached_log_probs(tiny_llama, sample, int8.passes(tiny_llama))
+    expected = uncached_log_probs(tiny_llama, sample, passes_of(tiny_llama, "int8"))
     np.testing.assert_allclose(sample.log_probs, expected, atol=0.05)
 
 
@@ -50,4 +50,4 @@ def test_a_long_prompt_is_read_in_pieces_as_it_would_be_whole(tiny_llama):
         memories = list(map(pool.append, memories, *Passes(tiny_llama).read(pool, memories, piece)))
     hidden, whole = tiny_llama.forward(ids)
     np.testing.assert_allclose([pool.hidden(memory) for memory in memories], hidden, atol=1e-4)
-    np.testing.assert_allclose(pool.dense(memories, spare=0).tensors, whole.tensors, atol=1e-4)
+    np.testing.assert_allclose(pool.dense(memories)[..., :-1, :].swapaxes(0, 1), whole.tensors, atol=1e-4)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpt_keras
 from decoding.engine.reading import PrefixCache
 from gpt_keras.backends.pages import PAGE_SIZE, PagedMemory, PagePool
-from gpt_keras.backends.passes import Passes
+from gpt_keras.backends.passes import Passes, _as_tensors, dense
 
 CONFIG = gpt_keras.Config(vocab_size=9, context=64, width=4, layers=2, heads=2)
 
@@ -22,9 +22,10 @@ def appended(pool, memory, values):
 def values_of(pool, memory):
     """As the host and as a compiled pass find them, which must agree."""
     hidden = pool.hidden(memory)[:, 0]
+    assert_array_equal(pool.of_layer(1, memory)[1, 0, :, 0], hidden)
     page, place = np.divmod(memory.slots(), PAGE_SIZE)
-    assert_array_equal(pool.layers[1].numpy().view("f4")[page, 1, 0, place, 0], hidden)
-    assert_array_equal(pool.dense([memory]).mem_k[0][0, 1, : memory.length, 1], hidden)
+    assert_array_equal(_as_tensors(pool)[1].numpy().view("f4")[page, 1, 0, place, 0], hidden)
+    assert_array_equal(dense(pool, [memory]).mem_k[0][0, 1, : memory.length, 1], hidden)
     return hidden.tolist()
 
 
@@ -61,7 +62,7 @@ def test_a_page_is_free_as_soon_as_no_text_holds_it_and_comes_back_clean():
     del beginning
     assert taken(pool) == 0
     (page,) = appended(pool, PagedMemory(), [1]).pages
-    assert page.number == 0 and np.isfinite(pool.layers[0][0].numpy().view("f4")).all()
+    assert page.number == 0 and np.isfinite(pool.layers[0, 0]).all()
 
 
 def test_a_full_pool_grows_and_keeps_what_it_had():
@@ -101,5 +102,5 @@ def test_paged_attention_equals_the_plain_forward_pass(family, request):
     no_shifts = np.zeros((len(lengths), config.layers, config.attention_width), "f")
     hidden, entries = passes.step(pool, [memory.first(length) for length in lengths], ids[lengths], no_shifts)
     assert_allclose(hidden[:, 0], expected[lengths], atol=1e-4)
-    assert_allclose(entries[:, 0], pool.entries(memory.slots()[lengths]), atol=1e-4)
+    assert_allclose(entries[:, 0], pool.dense([memory])[:, :, 0, :, lengths], atol=1e-4)
     assert_allclose(passes.logits(expected), model(ids[None])[0], atol=1e-4)

@@ -9,8 +9,8 @@ from decoding.engine.job import Job
 from decoding.engine.openings import open_all
 from decoding.engine.row import Row
 from decoding.settings import Settings
-from gpt_keras.backends import int8
 from gpt_keras.backends.pages import PagePool
+from gpt_keras.quantized_model import passes_of
 
 
 @pytest.mark.filterwarnings("ignore:converting the model")
@@ -19,7 +19,7 @@ def test_rows_that_come_and_go_give_the_librarys_tokens(tiny_model):
     requests = {"The war": [], "It was a day": [About("moon")], "A": [Topic(["war"])]}
     jobs = {prompt: Job(tiny_model, goals, Settings(**options)) for prompt, goals in requests.items()}
     rows = [Row(job, *open_all(job, [prompt])) for prompt, job in jobs.items()]
-    batch = Batch(PagePool(tiny_model.config), int8.passes(tiny_model), cached_tokens=64)
+    batch = Batch(PagePool(tiny_model.config), passes_of(tiny_model, "int8"), cached_tokens=64)
     for turn in range(12):  # One joins at every second turn.
         running = [row for row in rows[: 1 + turn // 2] if row.is_waiting]
         while batch.read(running, 64):

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -278,8 +277,8 @@ def test_best_of_returns_the_top_of_the_same_candidates(tiny_model):
 
 def test_a_heads_score_keeps_rising_as_it_grows_sure():
     def score(chance):
-        text = SimpleNamespace(losses=lambda goal, last_only: [-math.log(chance)])
-        return head._score(text, [])
+        head._losses = lambda text, last_only: [-math.log(chance)]
+        return head._score(None, [])
 
     head = Classifier("sentiment", 2)
     scores = list(map(score, (1e-30, 0.5, 0.9, 0.99, 1)))

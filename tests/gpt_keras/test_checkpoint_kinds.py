@@ -11,9 +11,9 @@ import tokenizers
 from numpy.testing import assert_allclose
 
 import gpt_keras
-from gpt_keras.backends import int8
 from gpt_keras.formats.hugging_face import write_checkpoint
 from gpt_keras.formats.pretrained import load_tokenizer
+from gpt_keras.quantized_model import passes_of
 from gpt_keras.tokenizers import END_OF_TEXT
 
 torch = pytest.importorskip("torch")
@@ -128,7 +128,7 @@ def test_a_padded_untied_model_keeps_its_logits_everywhere(save, words, tmp_path
 def test_eight_bits_take_an_untied_output_matrix(make_model):
     model = make_model(layers=1, tied_output=False)
     hidden = model.hidden_states(IDS)[0].numpy()
-    found, exact = int8.passes(model).logits(hidden), model.logits(hidden)
+    found, exact = passes_of(model, "int8").logits(hidden), model.logits(hidden)
     assert np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
 
 

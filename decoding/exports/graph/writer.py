@@ -66,16 +66,16 @@ def writer(job: Job) -> Callable[[Request], Written]:
     """The job's goals are built in."""
     options = Options._make(tf.TensorSpec([], kind) for kind in ["uint32", *["int32"] * 2, *["float32"] * 3])
     allowed = tf.TensorSpec([None, job.model.config.vocab_size], tf.bool)
-    request = Request(ROWS, allowed, options, specs((descriptions.nothing(job.model),) * 2))
+    request = Request(ROWS, allowed, options, specs((descriptions.nothing(job.exact_model),) * 2))
     return shared(lambda request: _Loop(job, request).run(), request)
 
 
 class _Loop:
     def __init__(self, job: Job, request: Request) -> None:
-        self._job, self._model, self._request, self._options = job, job.model, request, request.options
+        self._job, self._model, self._request, self._options = job, job.exact_model, request, request.options
         self._rows = tf.size(request.openings.sizes)
 
-        self._guides = [*job.guides, *descriptions.guides(job.model)]
+        self._guides = [*job.guides, *descriptions.guides(self._model)]
         self._tables = [own.tables for own in job.guides]
         for own, described in zip(self._guides[len(job.guides) :], request.described, strict=True):
             self._tables.append(described.tables(own))
