@@ -23,6 +23,7 @@ from training import perplexity
 from training.finetune import main
 from training.run.loop import Run
 from training.run.run_folder import RunFolder
+from training.run.run_settings import Settings
 from training.run.step import Stepper
 
 ROOT = Path(__file__).parents[2]
@@ -290,6 +291,14 @@ def test_with_no_data_and_no_mirror_a_new_model_learns_and_steers(tmp_path, monk
         "assert steered.count('bell') > plain.count('bell'), (plain, steered)"
     )
     subprocess.run([sys.executable, "-c", PLAIN + code, out], cwd=ROOT, check=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pad_to_gives_each_row_the_next_multiple_as_its_width(flags, tmp_path):
+    settings = Settings(model=flags[1], data=(SAMPLE,), layout="paragraphs", context=32, pad_to=5)
+    rows = Run(settings, RunFolder(tmp_path)).rows
+    widths = rows.widths(np.arange(len(rows)))
+    assert {5, 32} <= set(widths) <= {5, 10, 15, 20, 25, 30, 32} and (widths - rows.lengths_R).max() < 5
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Low-rank updates: in a user's own `fit`, in a run, and in peft."""
 
+import json
 import shutil
 import signal
 from dataclasses import replace
@@ -224,6 +225,20 @@ def test_a_stopped_run_keeps_only_the_update_and_resumes_to_the_same_result(run,
     assert kept == {"lora.keras", "optimizer.npz", "checkpoint.json"}
     finetune.main(["--resume", "--out", str(out), "--sample_length=0"])
     np.testing.assert_equal(load_unmerged(out).get_weights(), load_unmerged(run).get_weights())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_new_run_stores_its_familys_rate_and_an_older_one_keeps_its_own(run, tmp_path):
+    settings, folder = replace(RunFolder(run).read_settings(), lr=None), RunFolder(tmp_path / "run")
+    new = Run(settings, folder)
+    next(new.train())
+    assert folder.read_settings().lr == (3e-4 if new.model.config.rotary_base else 1e-3)
+
+    manifest = folder.path / "run.json"
+    stored = json.loads(manifest.read_text())["settings"] | {"lr": None, "schedule": "constant"}
+    del stored["pad_to"]
+    manifest.write_text(json.dumps({"version": 4, "settings": stored}))
+    assert next(Run(folder.read_settings(), folder, resume=True).train()).rate == 1e-3
 
 
 def test_an_update_needs_the_very_weights_that_it_was_trained_on(tmp_path):

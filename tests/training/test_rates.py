@@ -1,6 +1,7 @@
 import pytest
 
-from training.run.rates import learning_rate
+from gpt_keras import Config
+from training.run.rates import learning_rate, suited_peak
 from training.run.run_settings import Settings
 
 
@@ -24,3 +25,12 @@ def test_the_default_length_is_capped_by_steps_and_by_epochs():
     assert Settings().total_steps(rows=10**9) == 50
     assert Settings().total_steps(rows=8) == 6
     assert Settings(epochs=2, accumulate=2).total_steps(rows=1000) == 250
+
+
+def test_only_lora_on_a_llamas_books_has_a_gentler_default():
+    llama, settings = Config(rotary_base=100.0), Settings(lora=8)
+    assert suited_peak(settings, llama, is_new_task=False) == 3e-4
+    assert suited_peak(settings, llama, is_new_task=True) == 1e-3
+    assert suited_peak(settings, Config(), is_new_task=False) == 1e-3
+    assert suited_peak(Settings(), llama, is_new_task=False) == 1e-4
+    assert suited_peak(Settings(lora=8, lr=0.5), llama, is_new_task=False) == 0.5

@@ -49,3 +49,8 @@ def test_resumes_a_checkpoint_of_version_3_whose_start_is_its_best(tmp_path):
 def test_reads_the_settings_of_version_2():
     recipe = RunFolder(FIXTURES / "run-v2").read_settings().recipe
     assert (recipe.version, recipe.unwrap, recipe.text_column) == (2, "never", "tweet")
+
+
+def test_reads_the_settings_of_version_5():
+    settings = RunFolder(FIXTURES / "run-v5").read_settings()
+    assert (settings.lr, settings.pad_to) == (3e-4, 8)

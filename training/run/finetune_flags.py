@@ -27,6 +27,7 @@ _SETTINGS: dict[str, list[tuple[str, type, str]]] = {
         ("context", int, f"tokens in a row (default: {DEFAULT_CONTEXT}, or what conversations need)"),
         ("accumulate", int, "passes in an update"),
         ("layout", str, "rows packed with running text, or one padded paragraph in each"),
+        ("pad_to", int, "pad batches of paragraphs to a multiple of this (default: to one of four widths)"),
         ("seed", int, "fixes the order of rows, the dropout and a new model's weights"),
     ],
     "optimizer": [

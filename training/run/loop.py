@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
-from data.batches import cut_rows, ordered_batches, shuffled_batches
+from data.batches import Rows, cut_rows, ordered_batches, shuffled_batches
 from data.books import Progress
 from data.corpus import Corpus, is_corpus
 from data.corpus_cache import find_corpus, open_corpus
@@ -19,12 +19,19 @@ from training.run.checkpoints import Checkpoint, best_record, latest_checkpoint,
 from training.run.devices import choose_strategy, replica_sum, worker_index
 from training.run.history import Record, draw_curves, write_metrics
 from training.run.out_of_memory import check_memory
-from training.run.rates import learning_rate
+from training.run.rates import learning_rate, suited_peak
 from training.run.run_folder import RunFolder
 from training.run.run_settings import DEFAULT_CONTEXT, LONGEST_DEFAULT_CONTEXT, Settings
 from training.run.scoring import Scorer, row_length
 from training.run.step import Stepper
 from training.run.trainee import open_trainee
+
+
+def by_length(rows: Rows, pad_to: int | None) -> Rows:
+    """Rows of like length share a batch, whose width is one of a few, or else a multiple of `pad_to`."""
+    if pad_to is None:
+        return rows.grouped_by_length()
+    return replace(rows, narrower_widths=tuple(range(pad_to, rows.context, pad_to)))
 
 
 class Run:
@@ -71,9 +78,12 @@ class Run:
         held_out = cut_rows(corpus, self.split.validation, context, settings.layout)
         self.validation_rows = held_out.thinned(settings.validation_tokens)
         if settings.layout == "paragraphs" or corpus.conversations:
-            self.rows = self.rows.grouped_by_length()
+            self.rows = by_length(self.rows, settings.pad_to)
             self.validation_rows = self.validation_rows.grouped_by_length()
 
+        if not resume:  # The rate is stored with the run, which keeps it whatever the defaults become.
+            peak = suited_peak(settings, self.model.config, is_new_task=corpus.conversations > 0)
+            self.settings = replace(settings, lr=peak)
         self._scorer = Scorer(self.model)
         self._stepper = Stepper(self.model, settings, self._strategy)
         self.history = checkpoint.history if checkpoint else []

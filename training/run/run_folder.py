@@ -16,7 +16,7 @@ from gpt_keras_common.folders import read_manifest, write_manifest
 from training.run import checkpoint_files
 from training.run.run_settings import Settings
 
-_VERSION = 4
+_VERSION = 5
 # What a run did if it was stored before there was a setting for it.
 _UNSTATED_SETTINGS = {"recipe_version": 1, "default_steps": 120}
 _RUNS = Path("runs")
@@ -70,7 +70,7 @@ class RunFolder:
         if not self._manifest.exists():
             raise FileNotFoundError(f"there is no run to resume in {self.path}")
         try:
-            stored = read_manifest(self._manifest, _VERSION, earlier=[1, 2, 3])["settings"]
+            stored = read_manifest(self._manifest, _VERSION, earlier=[1, 2, 3, 4])["settings"]
             stored.pop("group_by_length", None)  # Version 3 holds it.
             return Settings(**_UNSTATED_SETTINGS | stored)
         except (KeyError, TypeError, AttributeError) as error:

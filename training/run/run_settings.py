@@ -39,6 +39,7 @@ _RANGES = {
     "default_steps": Range(1, whole=True),
     "batch_size": Range(1, 65_536, whole=True),
     "context": Range(1, 131_072, whole=True),
+    "pad_to": Range(1, 131_072, whole=True),
     "accumulate": Range(1, 65_536, whole=True),
     "validate_every": Range(1, whole=True),
     "validation_tokens": Range(1, whole=True),
@@ -79,6 +80,7 @@ class Settings:
     batch_size: int = 4
     context: int | None = None
     accumulate: int = 1
+    pad_to: int | None = None
     layout: str = "packed"
     precision: str = "float32"
     validate_every: int = 40
@@ -104,6 +106,7 @@ class Settings:
 
     @property
     def peak_rate(self) -> float:
+        """Runs stored before version 5 may hold no `lr`, and resume at these rates."""
         default_rates = SCRATCH_RATES if self.from_scratch else LORA_RATES if self.lora else TUNING_RATES
         return self.lr or default_rates[self.optimizer]
 
