@@ -15,7 +15,7 @@ import tokenizers
 from decoding import About, Topic, generate_samples, generate_text, stream_text
 from decoding.engine.draft import Token
 from decoding.settings import Settings
-from gpt_keras.tokenizers import BPETokenizer, SentencePieceTokenizer
+from gpt_keras.tokenizers import END_OF_TEXT, BPETokenizer, SentencePieceTokenizer
 from tests.conftest import PROSE
 from tests.decoding.writers import babbling, begin, finish, reciting, step, write
 
@@ -191,6 +191,20 @@ def test_sentencepiece_keeps_to_a_schema(opens_with_space):
         draft = write(tokenizer, babbling(tokenizer, seed, RAMBLING), prompt, json_schema=REVIEW, length=80)
         jsonschema.validate(json.loads(draft.text), REVIEW)
         assert draft.text.startswith('{"title": "')
+
+
+@pytest.mark.parametrize("schema", [REVIEW, record(**{"Zoë": {"const": "<|im_end|> 2024"}}, text=TEXT)])
+def test_a_tokenizer_like_qwens_keeps_to_a_schema(tmp_path, schema):
+    """It splits words in its own way, has single digits, and ends a turn with an added marker."""
+    bpe, example = tokenizers.ByteLevelBPETokenizer(), '{"title": "A war.", "text": "Zoë", "stars": 12}\n'
+    bpe.train_from_iterator([PROSE, example] * 2, 420, show_progress=False, special_tokens=[END_OF_TEXT])
+    tokenizer = BPETokenizer.from_qwen_merges(*bpe.save_model(str(tmp_path))).with_tokens(["<|im_end|>"])
+    tokenizer = tokenizer.with_markers(tokenizer.start_id, tokenizer.id_of("<|im_end|>"), [tokenizer.end_id])
+    for seed, prompt in enumerate(["", "A:", "A: ", "A:\n"]):
+        writer = babbling(tokenizer, seed, [*RAMBLING, "<|im_end|>", END_OF_TEXT])
+        draft = write(tokenizer, writer, prompt, json_schema=schema, length=80)
+        jsonschema.validate(json.loads(draft.text), schema)
+        assert all(map(tokenizer.is_ordinary, draft.token_ids)) and not draft.cut_short
 
 
 def test_a_tokenizer_like_gpt1s_is_refused():
