@@ -61,7 +61,18 @@ SCHEMAS: dict[str, Schema] = {
 }
 
 COLOURS = ["red", "blue", "green", "black", "white"]
-PRODUCTS = "kettle toaster backpack lamp umbrella keyboard blender jacket bicycle clock".split()
+PRODUCTS = [
+    "kettle",
+    "toaster",
+    "backpack",
+    "lamp",
+    "umbrella",
+    "keyboard",
+    "blender",
+    "jacket",
+    "bicycle",
+    "clock",
+]
 # Facts stand on both sides of the text, so that a steered text could spoil those after it.
 REVIEW = record(product=TEXT, text=TEXT, colour={"enum": COLOURS}, price=WHOLE)
 REQUEST = (

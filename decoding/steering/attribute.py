@@ -23,7 +23,7 @@ from gpt_keras.quantized_model import Model, exact
 if TYPE_CHECKING:
     from decoding.search.best_of import Finished
 
-TUNING = Tuning(scale=2.3, noise=0.8, cap=2.2, lowering=0.5, enough=14.0, remembered=0.95)
+TUNING = Tuning(scale=2.3, noise=0.8, cap=2.2, lowering=0.5, reach=5, rise=10, enough=14, remembered=0.95)
 STEP = 0.1  # The norm of one gradient step in one layer.
 KEPT = 0.9  # The share of the shift that outlives a step.
 FIRST_STEPS, TOKENS_A_STEP = 3, 4  # A step costs two passes, so after the first few it is taken seldom.

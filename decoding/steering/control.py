@@ -10,7 +10,7 @@ from gpt_keras.adapters import ValueShift
 from gpt_keras.quantized_model import Model
 
 # A control may hold a style, which is in many small changes and has to be kept up. So it seldom rests.
-TUNING = Tuning(scale=2.5, noise=0.0, cap=3.0, lowering=0.5, enough=20.0, remembered=0.95)
+TUNING = Tuning(scale=1.9, noise=0, cap=4, lowering=0.5, reach=5, rise=10, enough=27, remembered=0.95)
 
 
 class Control(Goal):

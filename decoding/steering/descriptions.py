@@ -25,10 +25,11 @@ TRIMMED = '"“”. '  # From both ends of a description.
 _PREFACE_TOKENS = 48  # For a description in its frame. The window is shorter by as many.
 _FRAME_TOKENS = 8  # Of those, the part that is kept for the frame.
 
-SUBJECT = Tuning(scale=4.5, noise=0.2, cap=5.0, lowering=0.5, enough=9.0, remembered=0.99)
-TONE = Tuning(scale=7.0, noise=0.0, cap=1.0, lowering=1.0, enough=8.0, remembered=0.95)
-AVOIDING = Tuning(scale=4.0, noise=0.2, cap=3.0, lowering=1.0, enough=20.0, remembered=0.95, avoids=1.0)
-OWN_WORDS = 0.6  # The description's own words get this share of the push, or the text would only name it.
+# A hard push within a short reach waits for a place where the subject fits, and takes it.
+SUBJECT = Tuning(scale=8, noise=0, cap=20, lowering=0.5, reach=3.3, rise=25, enough=14, remembered=0.97)
+TONE = Tuning(scale=5.3, noise=0, cap=1.3, lowering=1, reach=5, rise=10, enough=11, remembered=0.95)
+AVOIDING = Tuning(scale=3, noise=0.3, cap=4, lowering=1, reach=5, rise=1, enough=27, remembered=0.95)
+OWN_WORDS = 0.5  # The description's own words get this share of the push, or the text would only name it.
 
 
 class Description(Goal):

@@ -23,9 +23,7 @@ from gpt_keras.deferred import is_tensor, tf
 if TYPE_CHECKING:
     from decoding.steering.losses import Loss
 
-RANGE = 12.0  # A token that lies more nats below the likeliest is left alone. That spares most of the work.
-# One step's difference is partly about grammar. In a mean over steps that cancels, and the meaning is left.
-NEWEST_SHARE = 0.5  # The newest step counts by this much, beside the mean.
+RANGE = 10.0  # A token that lies more nats below the likeliest is left alone. That spares most of the work.
 MEAN_STEPS = 50  # Later, the text itself tells every reading the subject, and their difference fades.
 
 
@@ -84,6 +82,9 @@ class Guide:
 def compare(state: State, clean_BD: Any, own: list[Any]) -> tuple[State, Any]:
     """The state with this step's readings in its mean, and the hidden state whose logits `steer` needs.
 
+    One step's difference is partly about grammar. In a mean over steps that cancels, and the meaning is left.
+    The newest step says what fits here, so it counts as much as the mean.
+
     Logits are linear in the hidden state, so one product gives a difference, and not two. It rides on the
     clean state, because 8-bit products are accurate only for usual states.
     """
@@ -91,7 +92,7 @@ def compare(state: State, clean_BD: Any, own: list[Any]) -> tuple[State, Any]:
     steps_B = state.steps_B
     share_B1 = functions_for(steps_B).where(steps_B < MEAN_STEPS, 1 / (steps_B + 1), 0 * steps_B)[:, None]
     mean_BD = state.mean_difference_BD + share_B1 * (difference_BD - state.mean_difference_BD)
-    return state._replace(mean_difference_BD=mean_BD), clean_BD + mean_BD + NEWEST_SHARE * difference_BD
+    return state._replace(mean_difference_BD=mean_BD), clean_BD + mean_BD + difference_BD
 
 
 def steer(tables: Tables, state: State, compared_BV: Any, context: Context) -> tuple[Any, Any]:

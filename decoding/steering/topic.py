@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from decoding.search.best_of import Finished
 
 # A few plain words set a subject, and the model then keeps to it. So words get a hard push and a long rest.
-TOWARD = Tuning(scale=2.5, noise=1.5, cap=5.0, lowering=0.2, enough=8.0, remembered=0.99)
+TOWARD = Tuning(scale=2.5, noise=1.5, cap=5, lowering=0.2, reach=5, rise=10, enough=8, remembered=0.99)
 # There is no one way to be off a subject, so its words are lowered, and the push hardly rests.
-AWAY = Tuning(scale=1.0, noise=0.8, cap=5.0, lowering=2.5, enough=100.0, remembered=0.9, avoids=1.0)
+AWAY = Tuning(scale=1, noise=0.8, cap=5, lowering=2.5, reach=5, rise=1, enough=100, remembered=0.9)
 KINSHIP = 0.5  # How much it counts that a token is akin to the bag's words,
 OWN_KINSHIP = 2.0  # which themselves are this many standard deviations more akin.
 _MAX_PIECES = entries.RECENT + 1  # The loss sees this many tokens of a longer entry.

@@ -41,7 +41,7 @@ def deaf_model(make_model):
     model.ln_f.set_weights([is_live_D, ~is_live_D])
     rows_VD = np.zeros(model.output_matrix.shape, np.float32)
     rows_VD[:, 0] = np.random.default_rng(0).normal(size=len(rows_VD))
-    rows_VD[RARE, 1], rows_VD[RARE, 2:] = -7, model.output_matrix.numpy()[RARE, 2:]
+    rows_VD[RARE, 1], rows_VD[RARE, 2:] = -6, model.output_matrix.numpy()[RARE, 2:]
     model.output_matrix.assign(rows_VD)
     return model
 

@@ -31,7 +31,7 @@ def pace(tuning, force=1, shown=0, count=1000):
 
 
 def test_a_push_ignores_noise_follows_the_scale_and_levels_off(tuning):
-    tuning = tuning._replace(scale=3.0, noise=0.5, cap=2.0)
+    tuning = tuning._replace(scale=3.0, noise=0.5, cap=2.0, reach=5.0)
     *within_noise, little, more, most = nats(tuning, [-0.5, 0, 0.5, 0.6, 2, 1e6])
     assert within_noise == [0, 0, 0] and little == pytest.approx(0.1 * 3, rel=0.05)
     assert little < more < most == pytest.approx(3 * 2, rel=0.01)
@@ -43,7 +43,7 @@ def test_evidence_against_a_token_lowers_it_by_a_share(tuning):
 
 
 def test_a_used_or_implausible_token_gains_nothing(tuning):
-    fresh, used, implausible = nats(tuning, [9, 9, 9], logits=[0, 0, -30], used=[False, True, False])
+    fresh, used, implausible = nats(tuning, [99, 99, 99], logits=[0, 0, -30], used=[False, True, False])
     assert fresh > 0.8 * tuning.scale * tuning.cap and used == 0 and implausible == pytest.approx(0, abs=1e-6)
 
 
@@ -60,17 +60,15 @@ def test_the_push_rests_and_is_in_proportion_to_its_force(tuning):
     assert pace(tuning, shown=10 * tuning.enough) < 0.01
 
 
-def test_the_push_builds_up_unless_it_avoids_a_subject(tuning, monkeypatch):
-    monkeypatch.setattr(push, "RISE_TOKENS", 4)
-    toward, away = tuning._replace(avoids=0.0), tuning._replace(avoids=1.0)
-    assert [pace(toward, count=count) for count in range(5)] == [0.25, 0.5, 0.75, 1, 1]
-    assert pace(away, count=0) == 1
+def test_the_push_builds_up_unless_it_avoids_a_subject(tuning):
+    paces = [pace(tuning._replace(rise=16), count=count) for count in (0, 3, 8, 15, 16)]
+    assert paces == [0.25, 0.5, 0.75, 1, 1]
+    assert (pace(tuning, count=0) == 1) == (tuning in (descriptions.AVOIDING, topic.AWAY))
 
 
-def test_a_used_token_is_lowered_only_to_avoid_a_subject(tuning):
-    for avoids in (0.0, 1.0):
-        fresh, used = nats(tuning._replace(avoids=avoids, lowering=1.0), [-9, -9], used=[False, True])
-        assert fresh < 0 and used == avoids * fresh
+def test_a_used_token_is_lowered_like_any_other(tuning):
+    fresh, used = nats(tuning, [-9, -9], used=[False, True])
+    assert used == fresh < 0
 
 
 def test_tensors_get_the_push_that_arrays_get(tuning):
