@@ -3,6 +3,7 @@
 Axis letters: N pages, P a page's slots, 2 keys and values. The others are as in `gpt_keras.shapes`.
 """
 
+import contextlib
 import functools
 import heapq
 import math
@@ -139,4 +140,6 @@ def token_bytes(config: Config) -> int:
 def _untouched(*shape: int) -> np.ndarray:
     """Zeros that take memory only where they are written, and give it back to the system when dropped."""
     pages = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # Large pages make first writes quicker.
+        pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.float32).reshape(shape)

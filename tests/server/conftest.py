@@ -48,6 +48,10 @@ def service(served_model, assets, tmp_path_factory):
         patch.setattr("decoding.steering.bags.shipped", lambda: ["military", "space"])
         patch.setattr("decoding.steering.shipped.files_by_name", lambda folder: {})
         service = Service(served_model, "tiny", assets=assets, presets=read_presets(file), say=lambda _: None)
+    for _ in service.scheduler.chores:  # Now, and not in the middle of a test.
+        service.scheduler.take_turn()
+        while service.scheduler.requests:
+            service.scheduler.take_turn()
     thread = threading.Thread(target=service.scheduler.run, daemon=True)
     thread.start()
     yield service

@@ -283,11 +283,18 @@ def test_a_request_compiles_its_bans_once(complete, monkeypatch):
 
 @pytest.mark.parametrize(
     ("gigabytes", "weights", "size"),
-    [(16, 124e6, "1.7B"), (8, 124e6, "360M"), (2, 124e6, None), (8, 361_821_120, None), (64, 2e9, None)],
+    [
+        (16, 124e6, "1.7B --quantize int8"),
+        (8, 124e6, "1.7B --quantize int4"),
+        (4, 124e6, "360M"),
+        (2, 124e6, None),
+        (4, 361_821_120, None),
+        (64, 2e9, None),
+    ],
 )
 def test_the_larger_model_is_the_best_that_fits(server, served_model, monkeypatch, gigabytes, weights, size):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=gigabytes * 2**30))
     monkeypatch.setattr(served_model, "count_params", lambda: weights)
     name = f"HuggingFaceTB/SmolLM2-{size}"
-    expected = size and {"name": name, "command": f"gpt-keras serve --model {name}"}
+    expected = size and {"name": name.split()[0], "command": f"gpt-keras serve --model {name}"}
     assert server.get("/v1/steering").json()["larger_model"] == expected

@@ -187,3 +187,22 @@ def test_only_the_end_of_a_huge_prompt_is_tokenized(turns, model, monkeypatch):
     with pytest.raises(ValueError, match="990,000 characters; with echo and logprobs the limit is 16,384"):
         turns.send(SCORED | {"prompt": huge})
     assert 0 < max(sizes) < 20_000
+
+
+def test_chores_wait_until_no_request_is_under_way():
+    scheduler, seen = Scheduler(None, 0), []
+
+    def chores():
+        seen.append("chore")
+        scheduler.stop()
+        yield
+
+    def take_turn():
+        seen.append("turn")
+        if len(seen) == 2:
+            scheduler.requests.clear()
+
+    scheduler.chores, scheduler.take_turn = chores(), take_turn
+    scheduler.submit("a request", None)
+    scheduler.run()
+    assert seen == ["turn", "turn", "chore"]
