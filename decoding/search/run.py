@@ -19,7 +19,7 @@ from decoding.search.search import Search
 from gpt_keras.backends.pages import PagePool
 from gpt_keras.quantized_model import passes_of
 
-_READ_AT_ONCE = 512  # Tokens. Attention's scores take the square of this.
+_READ_AT_ONCE = 256  # Tokens. Attention's scores take the square of this.
 
 
 class LongPromptWarning(UserWarning):

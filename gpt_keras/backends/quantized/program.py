@@ -26,11 +26,14 @@ class Program:
     def __init__(self, source: Path | bytes, packed: Path | None = None) -> None:
         threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or _CORES
         options = Options(cpu_options=CpuOptions(threads, xnnpack_weight_cache_path=str(packed or "")))
-        with silenced():  # LiteRT announces itself.
-            if isinstance(source, bytes):
-                self._model = CompiledModel.from_buffer(source, options=options)
-            else:
-                self._model = CompiledModel.from_file(str(source), options=options)
+        try:
+            with silenced():  # LiteRT announces itself.
+                if isinstance(source, bytes):
+                    self._model = CompiledModel.from_buffer(source, options=options)
+                else:
+                    self._model = CompiledModel.from_file(str(source), options=options)
+        except RuntimeError as error:
+            raise ValueError(f"LiteRT cannot open the quantized model: {error}") from error
         weakref.finalize(self, _close, self._model)
         self._signatures = self._model.get_signature_list()
         self._sizes: dict[int, list[int]] = {}  # Of each signature's inputs, when it last ran.
