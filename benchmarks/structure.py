@@ -166,10 +166,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--quantize", choices=("int8",))
     parser.add_argument("--samples", type=Path, help="a file to add every sample to, one a line")
     args = parser.parse_args(argv)
-    load = functools.lru_cache(maxsize=1)(gpt_keras.load)
+    load = functools.lru_cache(maxsize=1)(functools.partial(gpt_keras.load, quantize=args.quantize))
 
     def write(name: str, prompts: str | list[str], **options: Any) -> list[Sample]:
-        options = {"seed": 0, "chat": name != "gpt2", "quantize": args.quantize} | options
+        options = {"seed": 0, "chat": name != "gpt2"} | options
         samples = list(generate_samples(load(name), prompts, **options))
         if args.samples:
             with args.samples.open("a", encoding="utf-8") as file:

@@ -27,7 +27,9 @@ _FRAME_TOKENS = 8  # Of those, the part that is kept for the frame.
 
 # A hard push within a short reach waits for a place where the subject fits, and takes it.
 SUBJECT = Tuning(scale=8, noise=0, cap=20, lowering=0.5, reach=3.3, rise=25, enough=14, remembered=0.97)
-TONE = Tuning(scale=5.3, noise=0, cap=1.3, lowering=1, reach=5, rise=10, enough=11, remembered=0.95)
+# A tone's evidence is fainter, and is spread over more words.
+TONE = Tuning(scale=14, noise=0, cap=6, lowering=0.5, reach=3.6, rise=15, enough=14, remembered=0.95)
+# Leaving a subject starts at once, and hardly rests.
 AVOIDING = Tuning(scale=3, noise=0.3, cap=4, lowering=1, reach=5, rise=1, enough=27, remembered=0.95)
 OWN_WORDS = 0.5  # The description's own words get this share of the push, or the text would only name it.
 
