@@ -7,13 +7,14 @@ import tensorflow as tf
 import gpt_keras
 from decoding import About, Classifier, Control, Tone, Topic, generate_samples, generate_text, stream_text
 from decoding.engine.batch import Batch
-from decoding.engine.job import Job, passes_of
+from decoding.engine.job import Job
 from decoding.engine.openings import open_all
 from decoding.engine.row import Row
 from decoding.settings import Settings
 from decoding.steering import descriptions, tones
 from gpt_keras.adapters import ValueShift
 from gpt_keras.backends.pages import PagePool
+from gpt_keras.quantized_model import passes_of
 from tests.decoding.pushes import pushes_along, token_of
 from training import control as control_command
 

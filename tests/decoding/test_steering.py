@@ -267,12 +267,14 @@ def test_shipped_heads_number_their_classes_as_published():
 
 
 def test_best_of_returns_the_top_of_the_same_candidates(tiny_model):
-    topic = Topic(WORDS)
-    candidates, best = draw(tiny_model, topic), draw(tiny_model, topic, num_samples=2, best_of=4)
-    assert best[0].text in [c.text for c in candidates[:4]] and best[1].text in [
-        c.text for c in candidates[4:]
-    ]
-    assert bag_words(best) / 2 > bag_words(candidates) / 8 and [s.index for s in best] == [0, 1]
+    topic = Topic(WORDS, 10)  # So that the bag outweighs an untrained model's fluency, which is noise.
+    candidates = draw(tiny_model, topic, strength=0.1, num_samples=16)
+    best = draw(tiny_model, topic, strength=0.1, num_samples=4, best_of=4)
+    for index, sample in enumerate(best):
+        assert sample.index == index and sample.text in [
+            c.text for c in candidates[4 * index : 4 * index + 4]
+        ]
+    assert bag_words(best) / 4 > bag_words(candidates) / 16
 
 
 def test_a_heads_score_keeps_rising_as_it_grows_sure():
