@@ -5,6 +5,7 @@ Run as `python -m benchmarks.recipe --data BOOKS --out DIR`. A run that was stop
 
 import argparse
 import csv
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,43 +14,48 @@ import numpy as np
 from benchmarks.tables import header, row
 from gpt_keras_common.commands import load_tensorflow
 from training import finetune
+from training.run.checkpoint_files import list_checkpoints
 from training.run.history import Record, draw_curves
 from training.run.run_folder import RunFolder
 
 MODEL, PROMPT = "openai-gpt", "Once upon a time"
-COMMON = "--layout paragraphs --optimizer sgd --batch_size 2 --dropout 0 --validation_tokens 4096"
-STAGES = {
-    "stlr": "--steps 2400 --validate_every 400 --lr 0.02",
-    "decay": "--steps 200 --validate_every 50 --lr 0.002 --seed 1",
-}
+COMMON = (
+    "--layout paragraphs --batch_size 24 --optimizer sgd --precision mixed_bfloat16 --dropout 0"
+    " --validation_tokens 4096"
+)
+STLR = "--schedule stlr --steps 450 --validate_every 90 --lr 0.07 --pad_to 8"
+DECAY = "--schedule decay --steps {steps} --validate_every {third} --lr 0.02 --pad_to 16 --seed 1"
+DECAY_STEPS = 285  # Both stages together then read a tenth of the 170,000 rows of 68 books.
 SCORED_TOKENS = 12_000
 _NO_STORIES = ("--sample_length", "0")
 
 
-def train(data: str, out: Path) -> list[RunFolder]:
-    """Each stage starts from the result of the one before."""
-    folders, start = [RunFolder(out / schedule) for schedule in STAGES], MODEL
-    for folder, (schedule, flags) in zip(folders, STAGES.items(), strict=True):
-        if folder.path.exists():
-            finetune.main(["--resume", "--out", str(folder.path), *_NO_STORIES])
-        else:
-            paths = ["--model", start, "--data", data, "--out", str(folder.path)]
-            finetune.main([*paths, "--schedule", schedule, *COMMON.split(), *flags.split(), *_NO_STORIES])
-        start = str(folder.path)
-    return folders
+def train(folder: RunFolder, model: str, data: str, flags: str) -> None:
+    if folder.path.exists():
+        finetune.main(["--resume", "--out", str(folder.path), *_NO_STORIES])
+    else:
+        paths = ["--model", model, "--data", data, "--out", str(folder.path)]
+        finetune.main([*paths, *COMMON.split(), *flags.split(), *_NO_STORIES])
+
+
+def weights(folder: RunFolder) -> str:
+    """A stage's result or, if it was stopped, its last checkpoint."""
+    return str(folder.path if folder.model.exists() else max(list_checkpoints(folder.checkpoints)))
+
+
+def read_history(folder: RunFolder) -> list[Record]:
+    with folder.metrics.open(encoding="utf-8") as file:
+        return [
+            Record(step=int(cells.pop("step")), **{key: float(cell) for key, cell in cells.items() if cell})
+            for cells in csv.DictReader(file)
+        ]
 
 
 def draw(folders: list[RunFolder], path: Path) -> None:
-    """One stage after the other, with the loss as a mean over fifty steps."""
+    """One stage after the other, with the loss as a mean over twenty steps."""
     histories, first_step = {}, 0
     for folder in folders:
-        with folder.metrics.open(encoding="utf-8") as file:
-            records = [
-                Record(
-                    step=int(cells.pop("step")), **{key: float(cell) for key, cell in cells.items() if cell}
-                )
-                for cells in csv.DictReader(file)
-            ]
+        records = read_history(folder)
         histories[folder.path.name] = [
             replace(record, step=first_step + record.step, loss=_recent_loss(records, record.step))
             for record in records
@@ -58,7 +64,7 @@ def draw(folders: list[RunFolder], path: Path) -> None:
     draw_curves(histories, path)
 
 
-def _recent_loss(records: list[Record], step: int, steps: int = 50) -> float | None:
+def _recent_loss(records: list[Record], step: int, steps: int = 20) -> float | None:
     return (
         float(np.mean([r.loss or 0 for r in records[step - steps + 1 : step + 1]])) if step >= steps else None
     )
@@ -71,6 +77,7 @@ def score(folders: list[RunFolder]) -> None:
     from data.corpus_cache import open_corpus
     from decoding import generate_text
     from gpt_keras.formats.pretrained import load_tokenizer
+    from training.run.loop import by_length
     from training.run.run_settings import DEFAULT_CONTEXT
     from training.run.scoring import Scorer
 
@@ -81,24 +88,20 @@ def score(folders: list[RunFolder]) -> None:
         cut_rows(corpus, spans, DEFAULT_CONTEXT, "paragraphs").grouped_by_length()
         for spans in (split.training, split.validation)
     )
-    seen = np.concatenate(
-        [
-            epoch_order(training, stage.rows_per_step, stage.seed, 0)[
-                : stage.rows_per_step * (stage.steps or 0)
-            ]
-            for stage in stages
-        ]
-    )
+    seen = np.array([], np.int64)
+    for folder, stage in zip(folders, stages, strict=True):
+        order = epoch_order(by_length(training, stage.pad_to), stage.rows_per_step, stage.seed, 0)
+        seen = np.union1d(seen, order[: stage.rows_per_step * read_history(folder)[-1].step])
     paragraph_R = np.cumsum(training.opens_R)
     paragraphs = training.only(~np.isin(paragraph_R, paragraph_R[seen]))
     print(f"Trained on {len(seen):,} of {len(training):,} rows: {training.only(seen).token_count:,} tokens.")
 
     header("Perplexity", "Held-out books", "Held-out paragraphs")
-    for name in [MODEL, *(str(folder.path) for folder in folders)]:
-        model = gpt_keras.load(name)
+    for name, source in {MODEL: MODEL, **{folder.path.name: weights(folder) for folder in folders}}.items():
+        model = gpt_keras.load(source)
         scorer = Scorer(model)
         batches = (ordered_batches(rows.thinned(SCORED_TOKENS), 8) for rows in (books, paragraphs))
-        row(Path(name).name, *(f"{scorer.perplexity(each):.2f}" for each in batches))
+        row(name, *(f"{scorer.perplexity(each):.2f}" for each in batches))
 
     header("Decoder", f"{PROMPT}...")
     decoders = [
@@ -116,9 +119,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--cut_short", action="store_true", help="leave a stopped STLR stage where it is")
+    parser.add_argument("--decay_steps", type=int, default=DECAY_STEPS)
     args = parser.parse_args()
+    stlr, decay = folders = [RunFolder(args.out / name) for name in ("stlr", "decay")]
+    if args.cut_short and not stlr.metrics.exists():
+        parser.error(f"--cut_short needs a stage that was begun in {stlr.path}")
     load_tensorflow()
-    folders = train(args.data, args.out)
+    if not args.cut_short:
+        train(stlr, MODEL, args.data, STLR)
+    third = math.ceil(args.decay_steps / 3)
+    train(decay, weights(stlr), args.data, DECAY.format(steps=args.decay_steps, third=third))
     draw(folders, args.out / "recipe.png")
     score(folders)
 

@@ -28,7 +28,7 @@ def keras_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]
     import gpt_keras
     from training.run.step import Stepper
 
-    model = gpt_keras.load(settings.model, dropout=settings.dropout)
+    model = gpt_keras.load(settings.model, dtype=settings.precision, dropout=settings.dropout)
     if settings.lora:
         model.enable_lora(settings.lora)
     stepper = Stepper(model, settings, tf.distribute.get_strategy())
@@ -55,9 +55,9 @@ def torch_step(settings: Settings, ids_BT: np.ndarray) -> Callable[[int], float]
     ids = torch.from_numpy(ids_BT).long()
 
     def step(_: int) -> float:
-        loss = torch.nn.functional.cross_entropy(
-            model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten()
-        )
+        with torch.autocast("cpu", torch.bfloat16, enabled=settings.precision == "mixed_bfloat16"):
+            logits = model(ids[:, :-1]).logits
+            loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm)
         optimizer.step()
@@ -71,7 +71,13 @@ _SIDES = {"gpt-keras": keras_step, "pytorch": torch_step}
 
 
 def measure(args: argparse.Namespace) -> dict[str, float]:
-    settings = Settings(model=args.model, batch_size=args.batch_size, dropout=args.dropout, lora=args.lora)
+    settings = Settings(
+        model=args.model,
+        batch_size=args.batch_size,
+        dropout=args.dropout,
+        lora=args.lora,
+        precision=args.precision,
+    )
     shape = (args.batch_size, args.context + 1)
     step = _SIDES[args.side](
         settings, np.random.default_rng(0).integers(_LOWEST_VOCABULARY, size=shape, dtype=np.int32)
@@ -96,6 +102,7 @@ def main() -> None:
     parser.add_argument("--context", type=int, default=128)
     parser.add_argument("--dropout", type=float, help="default: the model's own")
     parser.add_argument("--lora", type=int, metavar="RANK")
+    parser.add_argument("--precision", choices=("float32", "mixed_bfloat16"), default=Settings.precision)
     parser.add_argument("--steps", type=int, default=5, help="timed steps, of which the median is reported")
     parser.add_argument("--side", choices=_SIDES, help="measure this side alone, and print JSON")
     args = parser.parse_args()
