@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpt_keras import Transformer
 
 _IMPLIED_SEARCH = 8  # The width of a search that a suffix or a Scorer asks for.
+_GENTLE = 0.65  # The share of the push that is left under a search, whose choice does the rest.
 
 
 class Reader(NamedTuple):
@@ -44,6 +45,7 @@ class Job:
         self.scorers = [goal for goal in self.goals if isinstance(goal, Scorer)]
         self.search = _search_width(settings, bool(self.scorers))
         self.strength = 1.0 if settings.strength is None else settings.strength
+        self.strength *= _GENTLE if self.search > 1 else 1.0
         self.sampling = Sampling.of(settings)
         # False for the padding of a model whose vocabulary is larger than its tokenizer's.
         self.drawable_V = np.arange(model.config.vocab_size) < model.tokenizer.vocab_size

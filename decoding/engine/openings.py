@@ -9,7 +9,9 @@ from decoding.engine.draft import Opening
 from decoding.engine.job import Job
 from decoding.guarantees.healing import open_prompt
 from decoding.guarantees.required import check_fit
+from decoding.search.prose import is_story
 from decoding.settings import Settings
+from decoding.steering.descriptions import ABOUT_FRAME, STORY_FRAME
 from gpt_keras.quantized_model import Model
 from gpt_keras.tokenizers import Tokenizer
 
@@ -31,8 +33,7 @@ def open_all(job: Job, prompts: Sequence[str | list[int]], messages: Any = None)
         return [_open_chat(job, messages)]
     if settings.chat:
         return [_open_chat(job, [{"role": "user", "content": prompt}]) for prompt in prompts]
-    heads = [_paragraph(tokenizer, text)[job.window - job.model.config.context :] for text in _prefaces(job)]
-    return [_with_heads(_open_text(job, prompt, note_ids), heads) for prompt in prompts]
+    return [_with_heads(job, _open_text(job, prompt, note_ids)) for prompt in prompts]
 
 
 def chat_settings(tokenizer: Tokenizer, settings: Settings, has_scorer: bool = False) -> Settings:
@@ -95,7 +96,12 @@ def _length(job: Job) -> int:
     return job.window if job.settings.runs_until_it_ends else job.settings.length
 
 
-def _with_heads(opening: Opening, prefaces: Sequence[list[int]]) -> Opening:
+def _with_heads(job: Job, opening: Opening) -> Opening:
+    sentences, room = _prefaces(job), job.model.config.context - job.window
+    if job.search > 1 and is_story(opening.prompt):  # A "text" about a subject tends to explain it.
+        plain, story = (frame.partition("{}")[0] for frame in (ABOUT_FRAME, STORY_FRAME))
+        sentences = [sentence.replace(plain, story, 1) for sentence in sentences]
+    prefaces = [_paragraph(job.model.tokenizer, sentence)[-room:] for sentence in sentences]
     start_id, *note_ids = opening.ids[: opening.pinned]
     return opening._replace(heads=[[start_id, *preface, *note_ids] for preface in prefaces])
 

@@ -19,6 +19,7 @@ from gpt_keras.quantized_model import Model
 MAX_CHARACTERS = 200
 MAX_DESCRIPTIONS = 8
 ABOUT_FRAME = "The following text is about {}."
+STORY_FRAME = "The following story is about {}."  # In its place, when a search goes on with a story.
 TONE_FRAME = "The following text is very {}."
 NO_SUBJECT = "something"  # What a subject is set against.
 TRIMMED = '"“”. '  # From both ends of a description.
