@@ -4,29 +4,28 @@ import statistics
 from collections.abc import Sequence
 
 import numpy as np
-import regex
 
 from decoding.engine.draft import Token
 from decoding.engine.reading import Reading, common_length
 from decoding.engine.row import Row
 from decoding.guarantees.sentences import CONTEXT, ends_a_sentence
+from decoding.search import prose
 from decoding.search.search import Search, Waits
 from decoding.steering import push
 
 SHORTEST, LONGEST = 5, 40  # A candidate's tokens. "No." is too short to be judged, so it goes on.
-FIT_PADDING, MOST_FIT = 4, 1.5  # Fit is per token, as if there were this many more, and counts up to this.
-FLUENCY = 0.5  # More would choose dull text.
-MOST_EVIDENCE = 8.0  # Of one sentence, for one goal,
-WANTED, SHOWN = 1.5, 0.3  # and its worth before and after the text has shown the goal.
+FIT_PADDING, MOST_FIT = 4, 1.0  # Fit is per token, as if there were this many more, and counts up to this.
+FLUENCY, FLUENT = 1.2, -1.7  # The mean log-probability counts up to this. Likelier sentences are only duller.
+WANTED, SHOWN = 3.2, 0.6  # For enough evidence of a goal, before and after the text has shown it.
+NEWS, MOST_NEWS = 0.08, 6  # For each word that the story lacks, up to so many. Else dialogue goes in circles.
 REPEAT = 0.5  # For each run of three words that the text already has.
-STRANGER, KNOWN_NAME = 0.6, 0.3  # For each name that is new to the story, and once for a name that is not.
+STRANGER, KNOWN_NAME = 0.8, 0.4  # For each name that is new to the story, and once for a name that is not.
+NARRATOR = 1.0  # For a story's first "I" or "you" outside quotes, and for leaving the past tense.
+ELSEWHERE = 1.0  # For a new paragraph with no speech and no known name. There stories lose their place.
 UNFINISHED = 2.0  # For a sentence that does not end, or a text that ends before half of its length.
-PHRASE = 1.5  # For each required phrase, which the model would otherwise put off until it is forced in.
+PHRASE = 0.8  # For each required phrase, which the model would otherwise put off until it is forced in.
 INVITATION = 3.0  # The nats by which a missing phrase's first token is raised.
 _STORY_CHARACTERS = 4000  # Repeats and names are looked for this far back.
-
-_WORD = regex.compile(r"\w+")
-_NAME = regex.compile(r"(?<=[\p{Ll},;] )\p{Lu}\p{Ll}+")  # A capital inside a sentence.
 
 
 class Sentences(Search):
@@ -69,29 +68,42 @@ class Sentences(Search):
         parent, draft, tokens = self.kept[0], row.draft, self._new_tokens(row)
         log_probs = [token.log_prob for token in tokens] or [draft.tokens[-1].log_prob]
         fit = (sum(log_probs) - alone.log_prob) / (len(tokens) + FIT_PADDING) if tokens else 0.0
-        score = min(fit, MOST_FIT) + FLUENCY * statistics.fmean(log_probs)
+        score = min(fit, MOST_FIT) + FLUENCY * min(statistics.fmean(log_probs), FLUENT)
 
         seen = set(parent.in_view())
         fresh = {token.id: token.evidence for token in tokens if token.evidence and token.id not in seen}
         for number, (guide, state) in enumerate(zip(self.job.guides, parent.states, strict=True)):
             evidence = sum(max(0.0, own[number]) for own in fresh.values())
-            rested = float(push.rest(guide.tables.tuning, state.shown_B[0]))
+            tuning = guide.tables.tuning
+            rested = float(push.rest(tuning, state.shown_B[0]))
             force = min(2.0, self.job.strength * abs(float(guide.tables.weight)))
-            score += force * (SHOWN + (WANTED - SHOWN) * rested) * min(1.0, evidence / MOST_EVIDENCE)
+            score += force * (SHOWN + (WANTED - SHOWN) * rested) * min(1.0, evidence / float(tuning.enough))
 
         start = draft.size_after(len(draft.text_tokens) - len(tokens))
         story = "\n".join(
-            (draft.settings.note, draft.before(start, _STORY_CHARACTERS), draft.settings.suffix)
+            (draft.settings.note, draft.settings.suffix, draft.before(start, _STORY_CHARACTERS))
         )
-        score += names_score(story, draft.text[start:]) - REPEAT * repeats(story, draft.text[start:])
+        score += self._prose_score(story, draft.text[start:])
         score += PHRASE * (len(parent.rules.missing_phrases()) - len(row.rules.missing_phrases()))
         return score - UNFINISHED * self.is_unfinished(row)
+
+    def _prose_score(self, story: str, sentence: str) -> float:
+        """Small models lose a story by going in circles, bringing in strangers or changing its narrator."""
+        news = min(MOST_NEWS, prose.new_words(story, sentence))
+        score = NEWS * news - REPEAT * prose.repeats(story, sentence)
+        if self.opening.is_chat or not prose.is_story(story):  # Other texts may well bring in new names.
+            return score
+        names = prose.names(sentence, self.job.model.tokenizer)
+        known = names & set(prose.words(story))
+        score += KNOWN_NAME * bool(known) - STRANGER * len(names - known)
+        score -= NARRATOR * (prose.changes_narrator(story, sentence) + prose.leaves_the_past(story, sentence))
+        return score - ELSEWHERE * (prose.opens_a_scene(story, sentence) and not known)
 
     def is_unfinished(self, row: Row) -> bool:
         draft = row.draft
         if draft.finish_reason == "end" and not draft.is_open_ended and not self.opening.is_chat:
             return len(draft) < draft.settings.length / 2 or not _ends_well(row)
-        return draft.finish_reason in ("", "length") and not _ends_well(row)
+        return draft.finish_reason in ("", "length", "sentence") and not _ends_well(row)
 
     def _new_tokens(self, row: Row) -> list[Token]:
         """A rule may have taken back some of the parent's."""
@@ -119,25 +131,3 @@ def _ends_well(row: Row) -> bool:
     text = row.draft.before(len(row.draft.text), 4 * CONTEXT)
     line = text.rstrip().rpartition("\n")[2]
     return ends_a_sentence(text) and not (line.count('"') % 2 or line.count("“") > line.count("”"))
-
-
-def repeats(story: str, sentence: str) -> int:
-    """How many of the sentence's runs of three words stand in the story, or earlier in the sentence."""
-
-    def runs(text: str) -> list[tuple[str, ...]]:
-        words = _WORD.findall(text.lower())
-        return list(zip(words, words[1:], words[2:], strict=False))
-
-    own = runs(sentence)
-    return len(own) - len(set(own) - set(runs(story)))
-
-
-def names_score(story: str, sentence: str) -> float:
-    """Small models lose a story's people and place by bringing in others."""
-    words = set(_WORD.findall(story))
-    if not words:
-        return 0.0
-    lower = {word for word in _WORD.findall(f"{story} {sentence}") if word.islower()}
-    capitals = {word for word in _WORD.findall(sentence) if word.istitle() and word.lower() not in lower}
-    strangers = set(_NAME.findall(sentence)) - words
-    return KNOWN_NAME * any(len(word) > 2 for word in capitals & words) - STRANGER * len(strangers)

@@ -47,7 +47,13 @@ def test_every_guarantee_holds_in_a_search_and_past_a_slide(tiny_model, prose, o
 
 
 def test_a_searched_text_has_its_own_log_probs_and_its_number_of_sentences(tiny_model, prose):
-    (sample,) = generate_samples(tiny_model, "The", search=3, sentences=2, **prose | {"length": 60})
+    def in_short_sentences(ids, logits):
+        if due := {7: ".", 0: " She"}.get(len(ids) % 8):
+            logits[tiny_model.tokenizer.encode(due)[0]] += 100
+        return logits
+
+    options = prose | {"search": 3, "sentences": 2, "logits_processor": in_short_sentences}
+    (sample,) = generate_samples(tiny_model, "The", **options)
     (score,) = score_texts(tiny_model, sample.text, "The")
     assert score.token_ids == sample.token_ids and sample.finish_reason == "sentence"
     np.testing.assert_allclose(sample.log_probs, score.log_probs, atol=1e-3)
