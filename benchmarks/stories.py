@@ -5,7 +5,6 @@
 """
 
 import argparse
-import random
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import gpt_keras
+from benchmarks import blind
 from benchmarks.steering_quality import kept
 from decoding import About, generate_text
 from decoding.evaluation import report
@@ -22,12 +22,16 @@ from decoding.evaluation.intervals import wilson
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import STORY
 from decoding.evaluation.stories import STORIES, Story, keeps_people, repeats_itself
+from gpt_keras.quantized_model import Model
 
 SHARED: dict[str, Any] = {"length": 80, "temperature": 0.8, "min_p": 0.02, "whole_sentences": True, "seed": 1}
 METHODS: dict[str, dict[str, Any]] = {"unsteered": {"strength": 0}, "pushed": {}, "search 8": {"search": 8}}
+QUESTION = (
+    "Which would a writer keep? It should make sense, keep the people and place, and turn to the subject."
+)
 
 
-def write(model: gpt_keras.Transformer, story: Story, options: dict[str, Any]) -> dict[str, Any]:
+def write(model: Model, story: Story, options: dict[str, Any]) -> dict[str, Any]:
     started = time.monotonic()
     text = generate_text(model, story.opening, steer=About(story.subject), **SHARED, **options)
     return {"text": text, "seconds": time.monotonic() - started}
@@ -41,35 +45,21 @@ def row(name: str, written: Sequence[dict[str, Any]]) -> report.Row:
     return report.Row(name, len(written), sum(each["seconds"] for each in written), measures)
 
 
-def blind_pairs(searched: Sequence[str], pushed: Sequence[str]) -> tuple[str, list[str]]:
-    """The pairs as a reader sees them, and the letter of the searched text in each."""
-    shuffler, pages, letters = random.Random(0), [], []
-    for number, (story, *texts) in enumerate(zip(STORIES, searched, pushed, strict=True), 1):
-        letters.append(shuffler.choice("AB"))
-        first, second = texts if letters[-1] == "A" else texts[::-1]
-        pages.append(f"{number}. {story.opening} [Turn to: {story.subject}]\nA: {first!r}\nB: {second!r}\n")
-    return "\n".join(pages), letters
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
     parser.add_argument("--quantize", choices=("int8",))
     args = parser.parse_args()
-    model, written = gpt_keras.load(args.model), {}
+    model, written = gpt_keras.load(args.model, quantize=args.quantize), {}
     for name, options in METHODS.items():
-        write_one = partial(write, model, options=options | {"quantize": args.quantize})
+        write_one = partial(write, model, options=options)
         written[name] = [
             kept(args.out / f"{name} {n}.json", partial(write_one, s)) for n, s in enumerate(STORIES)
         ]
-    pairs, letters = blind_pairs(
-        *([each["text"] for each in written[name]] for name in ("search 8", "pushed"))
-    )
-    (args.out / "pairs.txt").write_text(pairs)
-    if (verdicts := args.out / "verdicts.txt").exists():
-        wins = np.array([a == b for a, b in zip(verdicts.read_text().split(), letters, strict=True)])
-        print(f"The search is preferred in {wins.sum()} of {len(wins)} pairs.")
+    tasks = [f"{story.opening} [Turn to: {story.subject}]" for story in STORIES]
+    searched, pushed = ([each["text"] for each in written[name]] for name in ("search 8", "pushed"))
+    print(blind.preference(args.out, QUESTION, tasks, searched, pushed))
     print(report.table([row(name, texts) for name, texts in written.items()]))
 
 
