@@ -52,7 +52,11 @@ class Job:
 
         classic = [goal for goal in self.goals if goal._takes_gradients and settings.classic_given]
         self.published = _published(model, classic, settings) if classic else None
-        guides = {goal: goal._guide(model) for goal in self.goals if goal not in classic}
+        guides = {
+            goal: goal._chat_guide(model) if settings.chat else goal._guide(model)
+            for goal in self.goals
+            if goal not in classic
+        }
         is_heard = (self.strength > 0 or settings.best_of > 1) and not settings.choice
         self.guided = [goal for goal in self.goals if guides.get(goal) and goal.weight and is_heard]
         self.guides: list[Any] = [guides[goal] for goal in self.guided]

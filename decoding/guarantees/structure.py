@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # characters, so that it fits in 64 bits.
 _PATIENCE: dict[str | bytes, int] = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
 _CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may have been asked for much.
+_NUMBER_ENDINGS = [b",", b"}", b"]"]
 _NEAR = 128  # A way to close is kept ready from about this many tokens before the limit,
 _TIGHT = 4  # and checked against the other rules once it leaves fewer than this many to spare.
 
@@ -79,7 +80,7 @@ class Structure(Rule):
             return None
         if self.is_whole():
             return Redo(keep=len(draft), finish_reason="stop")
-        if redo := self._keep_room() or self._end_rambling():
+        if redo := self._keep_room() or self._end_value(log_prob):
             self.forget(redo.keep)  # A rule is not told when it takes tokens back to dictate others.
         return redo
 
@@ -171,16 +172,43 @@ class Structure(Rule):
         tokens = None if closing is None else self._vocabulary.encode(held_back + closing)
         return tokens if tokens is not None and len(tokens) <= room else None
 
-    def _end_rambling(self) -> Redo | None:
-        """Close a value that has run on for too long, in place of the newest token, if the schema allows."""
+    def _end_value(self, log_prob: LogProb) -> Redo | None:
+        """In place of the newest token, close a value that is over or has run on, if the schema allows."""
         count = len(self.draft) - 1
-        if not self._patience or not count or self.rules.is_dictated():
+        if not count or self.rules.is_dictated():
             return None
-        for ending in self._endings(count):
+        if self._pads_a_number(count, log_prob):
+            endings = _NUMBER_ENDINGS
+        else:
+            endings = self._endings(count) if self._patience else []
+        for ending in endings:
             tokens = self._vocabulary.encode(ending)
-            if len(tokens) + self.tokens_to_close() < self._limit - count and self.rules.fits(count, tokens):
+            if self.rules.fits(count, tokens) and self._leaves_room(count, ending):
                 return Redo(keep=count, dictate=tokens)
         return None
+
+    def _leaves_room(self, count: int, ending: bytes) -> bool:
+        """Whether the text can still be closed in time, with this in place of its newest token."""
+        matcher, encode = self._matcher.deep_copy(), self._vocabulary.encode
+        matcher.rollback(1)
+        matcher.try_consume_tokens(encode(ending))
+        closing = self._vocabulary.closing(matcher, self._moved(self._positions[count], ending, count))
+        return closing is not None and count + len(encode(ending)) + len(encode(closing)) <= self._limit
+
+    def _pads_a_number(self, count: int, log_prob: LogProb) -> bool:
+        """Whether the newest token adds a digit where the model would rather end the number in another way.
+
+        Kept from "26.00" in an integer, or from a line break after it, a model would write 26000000.
+        """
+        before, after = self._positions[count], self._positions[-1]
+        is_prolonged = before.value_start is not None and before.value_start == after.value_start
+        if not is_prolonged or before.in_string or not self._spelled(count).isdigit():
+            return False
+        ids = self._vocabulary.byte_ids
+        likelier = [
+            ids[end] for end in b'.\n "' if end in ids and log_prob(ids[end]) > self.draft.tokens[-1].log_prob
+        ]
+        return any(not self.rules.fits(count, [token]) for token in likelier)
 
     def _endings(self, count: int) -> list[bytes]:
         """What might stand for the token after the first `count`, if that token prolongs a long value."""
@@ -188,7 +216,7 @@ class Structure(Rule):
         if position.value_start is not None and position.value_start == self._positions[-1].value_start:
             if not position.in_string:
                 number = self.draft.text[self.draft.size_after(position.value_start) :].lstrip()
-                return [b",", b"}", b"]"] if len(number) > self._patience["number"] else []
+                return _NUMBER_ENDINGS if len(number) > self._patience["number"] else []
             # A string ends with a sentence if it can, else with a word, else anywhere.
             share = (count - position.value_start) / self._patience["string"]
             size = self.draft.size_after(count)

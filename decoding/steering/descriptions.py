@@ -6,6 +6,7 @@ both does to the text cancels, so a story stays a story.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +31,8 @@ _FRAME_TOKENS = 8  # Of those, the part that is kept for the frame.
 SUBJECT = Tuning(scale=8, noise=0, cap=20, lowering=0.5, reach=3.3, rise=25, enough=14, remembered=0.97)
 # A tone's evidence is fainter, and is spread over more words.
 TONE = Tuning(scale=14, noise=0, cap=6, lowering=0.5, reach=3.6, rise=15, enough=14, remembered=0.95)
+# A chat model acts a tone out, so its evidence is loud. Pushed as hard, it would only shout.
+CHAT_TONE = TONE._replace(scale=4, cap=2)
 # Leaving a subject starts at once, and hardly rests.
 AVOIDING = Tuning(scale=3, noise=0.3, cap=4, lowering=1, reach=5, rise=1, enough=27, remembered=0.95)
 OWN_WORDS = 0.5  # The description's own words get this share of the push, or the text would only name it.
@@ -99,6 +102,10 @@ class Tone(Description):
 
     def _tuning(self) -> Tuning:
         return TONE
+
+    def _chat_guide(self, model: Model) -> Guide:
+        guide = self._guide(model)
+        return replace(guide, tables=guide.tables._replace(tuning=Tuning._make(map(np.float32, CHAT_TONE))))
 
 
 def preface_size(model: Model) -> int:

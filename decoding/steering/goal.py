@@ -33,6 +33,10 @@ class Goal:
         """How it steers this model, or None if it only scores texts."""
         raise NotImplementedError
 
+    def _chat_guide(self, model: Model) -> Guide | None:
+        """The same for a chat's reply."""
+        return self._guide(model)
+
     def _score(self, text: "Finished", evidence: Sequence[float]) -> float:
         """For `best_of`: how well a text meets the goal, weight included. `evidence` is its tokens'."""
         return abs(self.weight) * _RANKING_SCALE * statistics.fmean(evidence or [0.0])

@@ -160,6 +160,15 @@ def test_in_a_chat_a_description_is_part_of_the_system_turn(chat_model, system):
         assert row.in_view(memory) == chat_model.tokenizer.encode_chat(chat(system, sentence))
 
 
+def test_a_tone_is_pushed_more_gently_in_a_chat(chat_model):
+    def hardest(**options):
+        return pushes_along(
+            chat_model, Tone("xq"), "Hi", " The potato and the moon went to a", **options
+        ).max()
+
+    assert 0 < hardest(chat=True) <= descriptions.CHAT_TONE.scale * descriptions.CHAT_TONE.cap < hardest()
+
+
 def test_markers_get_no_push(chat_model):
     tokenizer = chat_model.tokenizer
     markers = [tokenizer.end_id, *map(tokenizer.id_of, MARKERS)]

@@ -103,6 +103,17 @@ def test_what_the_model_writes_well_is_left_alone(tiny_tokenizer):
     )
 
 
+@pytest.mark.parametrize(("kind", "price"), [("integer", "26"), ("number", "26.50")])
+def test_a_number_ends_where_the_model_would_end_it_in_a_way_that_is_ruled_out(tiny_tokenizer, kind, price):
+    recite = reciting(tiny_tokenizer, '{"price": 26.50\n}', bytewise=True)
+
+    def writer(draft):  # Its second choice is always another zero.
+        return recite(draft) + 5 * (np.arange(tiny_tokenizer.vocab_size) == tiny_tokenizer.id_of("0"))
+
+    draft = write(tiny_tokenizer, writer, json_schema=record(price={"type": kind}), length=40)
+    assert draft.text == f'{{"price": {price}}}'
+
+
 def test_a_length_that_cannot_hold_the_json_says_so(tiny_tokenizer):
     draft = write(tiny_tokenizer, never_closing(tiny_tokenizer), json_schema=REVIEW, length=8)
     assert (draft.finish_reason, draft.cut_short, len(draft)) == ("length", True, 8)
