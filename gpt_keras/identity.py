@@ -32,10 +32,10 @@ def fingerprint_of(samples: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(samples)).hexdigest()[:16]
 
 
-def sample_of(block: keras.Layer) -> bytes:
+def sample_of(block: keras.Layer, with_updates: bool = True) -> bytes:
     parts = []
     for dense in (block.attn.c_attn, block.mlp.c_proj):
-        parts.append(dense.merged_kernel()[0])
+        parts.append((dense.merged_kernel() if with_updates else dense.kernel.value)[0])
         if dense.bias is not None:
             parts.append(dense.bias.numpy())
     return b"".join(np.asarray(part, "<f4").tobytes() for part in parts)
@@ -78,13 +78,16 @@ def digest(model: "Transformer") -> str:
 def frozen_digest(model: "Transformer") -> str:
     """A hash of every weight but LoRA's. Stored updates hold it, so it must never change."""
     factors = set(map(id, lora.factors(model)))
-    sums = sorted(_row_sums(values(weight)) for weight in model.weights if id(weight) not in factors)
-    return hashlib.sha256(b"".join(sums)).hexdigest()[:16]
+    return frozen_digest_of(row_sums(weight) for weight in model.weights if id(weight) not in factors)
 
 
-def _row_sums(weight: np.ndarray) -> bytes:
+def frozen_digest_of(sums: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(sorted(sums))).hexdigest()[:16]
+
+
+def row_sums(weight: keras.Variable) -> bytes:
     """A matrix's bits, summed along its rows. A vector stays whole."""
-    bits = weight.view(np.uint32)
+    bits = values(weight).view(np.uint32)
     return (bits.sum(-1, dtype=np.uint32) if bits.ndim > 1 else bits).tobytes()
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from gpt_keras.backends.xla import _real_transpose, for_backward
+from gpt_keras.backends.xla import for_backward, real_transpose
 from gpt_keras.shapes import sizes
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ def _through_low_rank(x_NI: tf.Tensor, a_RI: tf.Tensor, b_OR: tf.Tensor) -> tupl
 
     def backward(upstream_NO: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         for_low_NR = upstream_NO @ b()
-        for_b_RO = _real_transpose(low()) @ upstream_NO
-        return for_low_NR @ a(), _real_transpose(for_low_NR) @ x(), _real_transpose(for_b_RO)
+        for_b_RO = real_transpose(low()) @ upstream_NO
+        return for_low_NR @ a(), real_transpose(for_low_NR) @ x(), real_transpose(for_b_RO)
 
     return tf.matmul(low_NR, b_OR, transpose_b=True), backward
 

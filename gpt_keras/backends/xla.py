@@ -69,14 +69,14 @@ def barrier(x: tf.Tensor) -> tf.Tensor:
 # one on every call, so the weights go on the left. In the other direction that would need them transposed,
 # which is several times slower still, so there they go on the right.
 def _in_to_out(x_RI: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
-    return _real_transpose(tf.matmul(weight_OI, _real_transpose(x_RI)))
+    return real_transpose(tf.matmul(weight_OI, real_transpose(x_RI)))
 
 
 def _out_to_in(y_RO: tf.Tensor, weight_OI: tf.Tensor) -> tf.Tensor:
-    return tf.matmul(_real_transpose(y_RO), weight_OI, transpose_a=True)
+    return tf.matmul(real_transpose(y_RO), weight_OI, transpose_a=True)
 
 
-def _real_transpose(x: tf.Tensor) -> tf.Tensor:
+def real_transpose(x: tf.Tensor) -> tf.Tensor:
     """Without the barriers, XLA would fold the transpose into the product and swap its operands back."""
     return barrier(tf.transpose(barrier(x)))
 

@@ -25,6 +25,10 @@ class Base:
         path = Path(name).expanduser()
         return cls(str(path.resolve() if path.exists() else name), identity.frozen_digest(model))
 
+    def check(self, digest: str) -> None:
+        if digest != self.digest:
+            raise ValueError(f"it was trained on other weights than those that are now in {self.name}")
+
 
 @register
 class LoraUpdate(Adapter):
@@ -69,8 +73,12 @@ def read_base(path: Path) -> Base:
 
 def apply(path: Path, model: Transformer, base: Base) -> None:
     """Give `model`, which was loaded from `base`, the update in `path`."""
-    if identity.frozen_digest(model) != base.digest:
-        raise ValueError(f"it was trained on other weights than those that are now in {base.name}")
+    base.check(identity.frozen_digest(model))
+    read_into(path, model, base)
+
+
+def read_into(path: Path, model: Transformer, base: Base) -> None:
+    """As `apply`, for a caller that checks the base itself."""
     if not model.lora_rank:  # A base that was saved with an update of its own has that one replaced.
         model.enable_lora(keras_file.read_config(path, LoraUpdate.__name__)["rank"])
     keras_file.load_weights(LoraUpdate(model, base), path)

@@ -22,6 +22,7 @@ from gpt_keras.backends.passes import Passes
 from gpt_keras.backends.quantized import rounding
 from gpt_keras.backends.quantized.passes import QuantizedPasses
 from gpt_keras.formats.hugging_face import write_checkpoint
+from gpt_keras.formats.lora_file import Base, LoraUpdate
 from gpt_keras.quantized_model import QuantizedModel, passes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:converting the model")
@@ -156,6 +157,28 @@ def test_a_checkpoint_converted_in_parts_is_the_model_converted_whole(checkpoint
     assert 0 < error(found, exact) < 0.2
     with pytest.raises(ValueError, match="loaded as int4, so it cannot decode as int8"):
         list(generate_samples(model, quantize="int8"))
+
+
+def test_a_lora_run_is_converted_in_parts_and_only_on_its_own_base(make_model, tmp_path, monkeypatch):
+    write_checkpoint(make_model(layers=1), tmp_path)
+    tuned, path = gpt_keras.load(tmp_path), tmp_path / "run/lora.keras"
+    base = Base.of(tuned, tmp_path)
+    tuned.enable_lora(2)
+    for factor in tuned.trainable_weights:
+        factor.assign(np.random.default_rng(0).normal(0, 0.1, factor.shape))
+    LoraUpdate(tuned, base).write(path)
+    with monkeypatch.context() as patch:
+        patch.setattr("gpt_keras.formats.hugging_face.read_checkpoint", None)
+        model = gpt_keras.load(path.parent, quantize="int8")
+    assert (model.origin, model.fingerprint()) == (tuned.origin, tuned.fingerprint())
+    found, exact, untuned = (
+        score_texts(each, "It was the war")[0].log_probs for each in (model, tuned, gpt_keras.load(tmp_path))
+    )
+    assert 5 * error(found, exact) < error(untuned, exact)
+
+    write_checkpoint(make_model(seed=1, layers=1), tmp_path)
+    with pytest.raises(ValueError, match="trained on other weights"):
+        gpt_keras.load(path.parent, quantize="int8")
 
 
 def test_gradients_load_the_exact_weights_or_say_what_to_use(checkpoint, monkeypatch):

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from gpt_keras import Block
 from gpt_keras.backends.active import using
-from gpt_keras.backends.xla import Backend, _real_transpose, compiled, for_backward, run_like, weights_of
+from gpt_keras.backends.xla import Backend, compiled, for_backward, real_transpose, run_like, weights_of
 from training.run.products import product
 
 Tensors = list[tf.Tensor]
@@ -100,7 +100,7 @@ def _recorded_product(x_RI: tf.Tensor, weight_OI: tf.Tensor, y_RO: tf.Tensor) ->
 
     def backward(upstream_RO: tf.Tensor) -> Any:
         for_x_RI = product(upstream_RO, weight())
-        for_weight_OI = product(_real_transpose(upstream_RO), x())
+        for_weight_OI = product(real_transpose(upstream_RO), x())
         return tf.cast(for_x_RI, upstream_RO.dtype), tf.cast(for_weight_OI, upstream_RO.dtype), None
 
     return tf.identity(y_RO), backward

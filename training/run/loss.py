@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpt_keras.backends.xla import _real_transpose
+from gpt_keras.backends.xla import real_transpose
 from training.run.products import product
 
 _CHUNK = 256  # Tokens. With far fewer, the time would go to reading the output matrix again and again.
@@ -56,7 +56,7 @@ def with_gradients(
         for_output += product(logit_gradient_VC[frozen_rows:], hidden_CD)
         if output_DV is None:
             return (loss, for_output), tf.matmul(logit_gradient_VC, output_VD, transpose_a=True)
-        return (loss, for_output), _real_transpose(product(output_DV, logit_gradient_VC))
+        return (loss, for_output), real_transpose(product(output_DV, logit_gradient_VC))
 
     zeros = tf.zeros(()), tf.zeros([learning_rows, output_VD.shape[1]])
     (loss, for_output), gradient_BTD = _over_chunks(add_chunk, zeros, hidden_BTD, targets_BT, weights_BT)
@@ -68,7 +68,7 @@ def _cross_entropy(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each target's loss, and every token's probability."""
     # The vocabulary comes first, since XLA on a CPU would repack the whole matrix if it stood on the right.
-    logits_VC = product(output_VD, _real_transpose(hidden_CD))
+    logits_VC = product(output_VD, real_transpose(hidden_CD))
     top_C = tf.reduce_max(logits_VC, 0)
     log_sum_C = top_C + tf.math.log(tf.reduce_sum(tf.exp(logits_VC - top_C), 0))
     target_logits_C = tf.gather_nd(logits_VC, tf.stack([targets_C, tf.range(targets_C.shape[0])], 1))
