@@ -38,7 +38,7 @@ class Comparison:
 
 
 def compare(
-    model: Model | None,
+    model: "Model | None",
     prompts: str | Sequence[str],
     methods: Mapping[str, Method],
     *,
@@ -80,7 +80,7 @@ def compare(
 
 
 def _samples(
-    name: str, model: Model | None, prompts: str | Sequence[str], method: Method, shared: dict[str, Any]
+    name: str, model: "Model | None", prompts: str | Sequence[str], method: Method, shared: dict[str, Any]
 ) -> Iterable[Written]:
     if isinstance(method, Mapping):
         if model is None:
