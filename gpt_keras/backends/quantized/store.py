@@ -5,6 +5,7 @@ An entry has the program, XNNPACK's packed copy of its matrices, and a JSON file
 
 import errno
 import functools
+import gc
 import hashlib
 import json
 import shutil
@@ -37,7 +38,8 @@ def open_program(source: str, bits: int, convert: Callable[[], Converted]) -> tu
     def keep(path: Path) -> None:
         facts = converted()[1]
         _write_program(converted()[0], path)
-        converted.cache_clear()  # Packing needs the memory.
+        converted.cache_clear()
+        gc.collect()  # Packing needs the memory.
         Program(path.with_suffix(_PROGRAM), path.with_suffix(_PACKED))
         with atomic_write(path) as partial:
             partial.write_text(json.dumps(facts | {"sizes": _sizes(path)}))
