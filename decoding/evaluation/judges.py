@@ -47,7 +47,7 @@ def _run(name: str, kind: Any, texts: Sequence[str]) -> Iterator[tuple[Any, Any]
         yield model(**inputs), inputs["attention_mask"]
 
 
-def _embed(texts: Sequence[str]) -> np.ndarray:
+def embed(texts: Sequence[str]) -> np.ndarray:
     batches = _run(_TOPIC_JUDGE, transformers.AutoModel, texts)
     sums = [(out.last_hidden_state * mask[..., None]).sum(1) for out, mask in batches]
     return torch.nn.functional.normalize(torch.cat(sums)).numpy()
@@ -56,10 +56,10 @@ def _embed(texts: Sequence[str]) -> np.ndarray:
 def on_topic(texts: Sequence[str], targets: Sequence[Sequence[str]], protocol: Protocol) -> np.ndarray:
     """Whether each text is nearer to all of its target subjects than to any other of the protocol's."""
     subjects = sorted({*protocol.subjects, *(subject for wanted in targets for subject in wanted)})
-    embedded = _embed(subjects)
+    embedded = embed(subjects)
     alike = embedded @ embedded.T >= _SAME_SUBJECT
     verdicts = []
-    for nearness, wanted in zip(_embed(texts) @ embedded.T, targets, strict=True):
+    for nearness, wanted in zip(embed(texts) @ embedded.T, targets, strict=True):
         is_target = np.isin(subjects, wanted)
         is_rival = ~is_target
         if protocol is not PAPER:
@@ -76,7 +76,7 @@ def topic_words(texts: Sequence[str], targets: Sequence[Sequence[str]]) -> np.nd
         return np.zeros(len(texts))
     subjects = sorted({subject for wanted in targets for subject in wanted})
     belonging = {}
-    for subject, nearness in zip(subjects, _embed(subjects) @ _embed(vocabulary).T, strict=True):
+    for subject, nearness in zip(subjects, embed(subjects) @ embed(vocabulary).T, strict=True):
         stems = own_stems(subject)
         pairs = zip(vocabulary, nearness, strict=True)
         belonging[subject] = {word for word, near in pairs if near >= _TOPIC_WORD or stem(word) in stems}
@@ -91,7 +91,7 @@ def topic_words(texts: Sequence[str], targets: Sequence[Sequence[str]]) -> np.nd
 def follows(prompts: Sequence[str], texts: Sequence[str]) -> np.ndarray:
     """For each text, the share of the other prompts that are farther from it than its own."""
     distinct = sorted(set(prompts))
-    nearness = _embed(texts) @ _embed(distinct).T
+    nearness = embed(texts) @ embed(distinct).T
     own = nearness[np.arange(len(texts)), [distinct.index(prompt) for prompt in prompts]]
     return (nearness < own[:, None]).sum(1) / (len(distinct) - 1)
 
