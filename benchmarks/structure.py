@@ -86,7 +86,9 @@ Write = Callable[..., list[Sample]]  # Takes a model's name, and then the argume
 
 def fits(text: str, schema: Schema) -> bool:
     try:
-        jsonschema.validate(json.loads(text), schema, format_checker=jsonschema.FormatChecker())
+        jsonschema.validate(
+            json.loads(text), schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER
+        )
     except (ValueError, jsonschema.ValidationError):
         return False
     return True

@@ -32,7 +32,7 @@ SUBJECT = Tuning(scale=8, noise=0, cap=20, lowering=0.5, reach=3.3, rise=25, eno
 # A tone's evidence is fainter, and is spread over more words.
 TONE = Tuning(scale=14, noise=0, cap=6, lowering=0.5, reach=3.6, rise=15, enough=14, remembered=0.95)
 # A chat model acts a tone out, so its evidence is loud. Pushed as hard, it would only shout.
-CHAT_TONE = TONE._replace(scale=4, cap=2)
+CHAT_TONE = TONE._replace(scale=7, cap=3)
 # Leaving a subject starts at once, and hardly rests.
 AVOIDING = Tuning(scale=3, noise=0.3, cap=4, lowering=1, reach=5, rise=1, enough=27, remembered=0.95)
 OWN_WORDS = 0.5  # The description's own words get this share of the push, or the text would only name it.
