@@ -209,7 +209,9 @@ def test_running_out_of_memory_names_the_flags(flags, tmp_path, monkeypatch, fai
 
     before_step(monkeypatch, 1, exhaust)
     assert "out of memory: lower --batch_size" in fails(*flags, "--out", tmp_path / "run")
-    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 10**9}))
+    monkeypatch.setattr(
+        "psutil.virtual_memory", lambda: type("Memory", (), {"total": 10**9, "available": 10**9})
+    )
     assert "a batch needs over" in fails(*flags, "--out", tmp_path / "other", "--batch_size", 65536)
     assert not (tmp_path / "other").exists()
 
