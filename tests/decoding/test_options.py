@@ -47,7 +47,7 @@ def test_settings_know_what_was_given():
         ({"suffix": "a\ud800"}, "suffix is not valid Unicode at character 2"),
         ({"choice": ["a", ""]}, "choice cannot hold an empty string"),
         ({"logits_processor": 3}, "logits_processor must be a function, got 3"),
-        ({"quantize": "int4"}, "quantize must be int8, got 'int4'"),
+        ({"quantize": "int2"}, "quantize must be int8 or int4, got 'int2'"),
         ({"json_schema": [1]}, "json_schema must be an object"),
         ({"chat": True, "require": "war", "ban": "war"}, "which is banned"),
     ],

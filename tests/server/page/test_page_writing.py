@@ -169,7 +169,7 @@ def test_the_copied_command_goes_through_a_shell_and_writes_the_same_passage(
     _, *flags, _ = subprocess.check_output(["bash", "-c", script], cwd=tmp_path).decode().split("\0")
     assert not list(tmp_path.iterdir())
     monkeypatch.setattr(gpt_keras, "load", lambda *_, **__: tiny_model)
-    monkeypatch.setattr("gpt_keras.formats.pretrained.load_tokenizer", lambda _: tiny_model.tokenizer)
+    monkeypatch.setattr("gpt_keras.quantized_model.tokenizer_of", lambda _: tiny_model.tokenizer)
     generate([*flags, "--json"])
     assert story(page).input_value() == text + as_shown(json.loads(capsys.readouterr().out)["text"])
 
