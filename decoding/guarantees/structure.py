@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 # characters, so that it fits in 64 bits.
 _PATIENCE: dict[str | bytes, int] = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
 _CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may have been asked for much.
+_LONGEST_WORD = 48  # Tokens of a string that is no prose, such as an address. A chat gets no more.
+_SEPARATORS = [b"@", b":", b"-", b".", b"/", b"_"]  # What such a string may lack,
+_SOON = 8  # if it could then end within so many bytes.
 _NUMBER_ENDINGS = [b",", b"}", b"]"]
 _NEAR = 128  # A way to close is kept ready from about this many tokens before the limit,
 _TIGHT = 4  # and checked against the other rules once it leaves fewer than this many to spare.
@@ -107,8 +110,9 @@ class Structure(Rule):
 
     def is_free(self) -> bool:
         """Whether the next token is free text. In an enum or a date it is not, though these are strings."""
-        if self._is_json and not self.in_field(len(self.draft)):
-            return False
+        return (not self._is_json or self.in_field(len(self.draft))) and self._takes_any_word()
+
+    def _takes_any_word(self) -> bool:
         self._catch_up()
         return self._matcher.validate_tokens(self._vocabulary.free_text) == len(self._vocabulary.free_text)
 
@@ -189,10 +193,7 @@ class Structure(Rule):
 
     def _leaves_room(self, count: int, ending: bytes) -> bool:
         """Whether the text can still be closed in time, with this in place of its newest token."""
-        matcher, encode = self._matcher.deep_copy(), self._vocabulary.encode
-        matcher.rollback(1)
-        matcher.try_consume_tokens(encode(ending))
-        closing = self._vocabulary.closing(matcher, self._moved(self._positions[count], ending, count))
+        closing, encode = self._closing_after(count, ending), self._vocabulary.encode
         return closing is not None and count + len(encode(ending)) + len(encode(closing)) <= self._limit
 
     def _pads_a_number(self, count: int, log_prob: LogProb) -> bool:
@@ -217,6 +218,8 @@ class Structure(Rule):
             if not position.in_string:
                 number = self.draft.text[self.draft.size_after(position.value_start) :].lstrip()
                 return _NUMBER_ENDINGS if len(number) > self._patience["number"] else []
+            if self._is_an_endless_word(position.value_start, count):
+                return self._word_endings(count)
             # A string ends with a sentence if it can, else with a word, else anywhere.
             share = (count - position.value_start) / self._patience["string"]
             size = self.draft.size_after(count)
@@ -231,3 +234,22 @@ class Structure(Rule):
                     return [spelled[:place] + inner.closer]
             position = position.after(byte, count)
         return []
+
+    def _is_an_endless_word(self, start: int, count: int) -> bool:
+        """As an e-mail address that never comes to its "@". No quote can close that."""
+        if count - start < _LONGEST_WORD or self._takes_any_word():
+            return False
+        return not any(b" " in self._spelled(number) for number in range(start + 1, count))
+
+    def _closing_after(self, count: int, ending: bytes) -> bytes | None:
+        """A way to a whole text, with `ending` in place of the newest token. None if that does not fit."""
+        matcher, tokens = self._matcher.deep_copy(), self._vocabulary.encode(ending)
+        matcher.rollback(1)
+        if matcher.try_consume_tokens(tokens) < len(tokens):
+            return None
+        return self._vocabulary.closing(matcher, self._moved(self._positions[count], ending, count))
+
+    def _word_endings(self, count: int) -> list[bytes]:
+        """A quote, or else the separators after which the string can soon be closed."""
+        closings = {mark: self._closing_after(count, mark) or b"" for mark in _SEPARATORS}
+        return [b'"', *(mark for mark, closing in closings.items() if b'"' in closing[:_SOON])]

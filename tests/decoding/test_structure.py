@@ -14,6 +14,7 @@ import tokenizers
 
 from decoding import About, Topic, generate_samples, generate_text, stream_text
 from decoding.engine.draft import Token
+from decoding.guarantees.rules import Rules
 from decoding.settings import Settings
 from gpt_keras.tokenizers import END_OF_TEXT, BPETokenizer, SentencePieceTokenizer
 from tests.conftest import PROSE
@@ -130,6 +131,21 @@ def test_with_no_length_a_rambling_model_is_made_to_close_each_value(tiny_tokeni
         rules = begin(tiny_tokenizer, length=5000, is_open_ended=True, **endless)
         draft = finish(rules, never_closing(tiny_tokenizer))
         assert draft.finish_reason == "stop" and len(draft) < 530
+
+
+@pytest.mark.parametrize("is_chat", [False, True])
+@pytest.mark.parametrize(
+    "word", [{"format": "email"}, {"format": "uri"}, {"pattern": "^[a-z]+$"}, {"pattern": "^[a-z]+-[0-9]$"}]
+)
+def test_with_no_length_an_address_that_runs_on_is_ended(tiny_tokenizer, word, is_chat):
+    schema = record(word=TEXT | word, last={"type": "boolean"})
+    rules = begin(tiny_tokenizer, json_schema=schema, length=5000, is_open_ended=True)
+    rules.draft.opening = rules.draft.opening._replace(is_chat=is_chat)
+    logits = np.zeros(tiny_tokenizer.vocab_size)
+    logits[tiny_tokenizer.encode("a")] = 9
+    draft = finish(Rules(rules.draft), lambda _: logits)
+    jsonschema.validate(json.loads(draft.text), schema, format_checker=jsonschema.FormatChecker())
+    assert draft.finish_reason == "stop" and len(draft) < 100
 
 
 @pytest.mark.parametrize(("fields", "steered"), [((), "a day|the war"), ("text", "the war")])
