@@ -34,6 +34,8 @@ class Passes:
 
     def __init__(self, model: Transformer) -> None:
         self._model = model
+        self._layers: np.ndarray | None = None  # The pool's, when they were last made tensors.
+        self._tensors: list[tf.Tensor] = []
 
     def step(
         self, pool: PagePool, memories: Sequence[PagedMemory], ids_R: np.ndarray, shifts_RLD: np.ndarray
@@ -45,7 +47,9 @@ class Passes:
             pages_M[: len(memory.pages)] = [page.number for page in memory.pages]
         lengths_R = np.array([memory.length for memory in memories], np.int32)
         inputs = [_padded(array) for array in (ids_R[:, None], shifts_RLD, pages_RM, lengths_R)]
-        found = program(_step, self._model)(*inputs, _as_tensors(pool))
+        if pool.layers is not self._layers:
+            self._layers, self._tensors = pool.layers, _as_tensors(pool)
+        found = program(_step, self._model)(*inputs, self._tensors)
         return Output(*(as_array(tensor)[:rows] for tensor in found))
 
     def read(self, pool: PagePool, memories: Sequence[PagedMemory], ids_RT: np.ndarray) -> Output:

@@ -39,6 +39,8 @@ def load(
     With `quantize`, "int8" or "int4", the result is for decoding alone, and holds no float32 weights.
     Raises ValueError, with the cause, for anything that cannot be loaded.
     """
+    if quantize and dropout is not None:
+        raise ValueError("a quantized model is not trained, so it takes no dropout")
     if quantize:
         return QuantizedModel(name_or_path, quantize, dtype)
     model = load_unmerged(name_or_path, dtype, dropout)

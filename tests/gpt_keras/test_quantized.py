@@ -284,3 +284,8 @@ def test_gpt2s_perplexity_stays_within_3_percent(gpt2):
     ids = gpt2.tokenizer.encode(SAMPLE.read_text("utf-8"))[:256]
     exact, rounded = (perplexity(gpt2, ids, quantize) for quantize in (None, "int8"))
     assert 0 < abs(rounded / exact - 1) < 0.03
+
+
+def test_a_quantized_model_takes_no_dropout():
+    with pytest.raises(ValueError, match="takes no dropout"):
+        gpt_keras.load("gpt2", quantize="int8", dropout=0.1)
