@@ -20,7 +20,7 @@ from decoding import generate_text
 from decoding.evaluation import judges, report
 from decoding.evaluation.intervals import mean, median, wilson
 from decoding.evaluation.protocol import WRITING
-from gpt_keras.quantized_model import Model
+from gpt_keras.quantized_model import BITS, Model
 
 # The examples are model-written.
 PROMPT = """Each sentence describes an everyday scene, and uses all of its words.
@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
     parser.add_argument("--every", type=int, default=1, help="take one set in so many")
-    parser.add_argument("--quantize", choices=("int8",))
+    parser.add_argument("--quantize", choices=BITS)
     args = parser.parse_args()
     records = [json.loads(line) for line in args.data.read_text("utf-8").splitlines()][:: args.every]
     model, sets = (

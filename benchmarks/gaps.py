@@ -13,6 +13,7 @@ from benchmarks import blind
 from benchmarks.steering_quality import kept
 from decoding import generate_text
 from decoding.evaluation.stories import STORIES
+from gpt_keras.quantized_model import BITS
 
 # One for each of the story protocol's openings. They are model-written, and nothing is tuned on them.
 ENDINGS = """\
@@ -62,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
-    parser.add_argument("--quantize", choices=("int8",))
+    parser.add_argument("--quantize", choices=BITS)
     args = parser.parse_args()
     write = partial(generate_text, gpt_keras.load(args.model, quantize=args.quantize), **SHARED)
     tasks, with_suffix, without = [], [], []

@@ -26,6 +26,7 @@ from decoding.evaluation import report
 from decoding.evaluation.intervals import Estimate, wilson
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import PROTOCOLS
+from gpt_keras.quantized_model import BITS
 from gpt_keras_common.files import atomic_write
 from training.control import train_control
 
@@ -186,7 +187,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=PPLM_TASKS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["unsteered", "default"])
     parser.add_argument("--samples", type=int, default=140, help="a row, rounded up to equal shares")
-    parser.add_argument("--quantize", choices=("int8",))
+    parser.add_argument("--quantize", choices=BITS)
     args = parser.parse_args()
     if args.judge and args.protocol == "paper":
         parser.error("the paper's protocol has its own judge")

@@ -22,7 +22,7 @@ from decoding.evaluation.intervals import wilson
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import STORY
 from decoding.evaluation.stories import STORIES, Story, keeps_people, repeats_itself
-from gpt_keras.quantized_model import Model
+from gpt_keras.quantized_model import BITS, Model
 
 SHARED: dict[str, Any] = {"length": 80, "temperature": 0.8, "min_p": 0.02, "whole_sentences": True, "seed": 1}
 METHODS: dict[str, dict[str, Any]] = {"unsteered": {"strength": 0}, "pushed": {}, "search 8": {"search": 8}}
@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
-    parser.add_argument("--quantize", choices=("int8",))
+    parser.add_argument("--quantize", choices=BITS)
     args = parser.parse_args()
     model, written = gpt_keras.load(args.model, quantize=args.quantize), {}
     for name, options in METHODS.items():

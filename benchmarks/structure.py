@@ -21,6 +21,7 @@ from benchmarks.tables import header, row
 from decoding import About, Sample, Tone, generate_samples
 from decoding.evaluation import judges
 from decoding.evaluation.protocol import SUBJECTS, WRITING
+from gpt_keras.quantized_model import BITS
 
 SMALL_CHAT, CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -165,7 +166,7 @@ PARTS = {part.__name__: part for part in (valid, speed, reviews, chat)}
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--quantize", choices=("int8",))
+    parser.add_argument("--quantize", choices=BITS)
     parser.add_argument("--samples", type=Path, help="a file to add every sample to, one a line")
     args = parser.parse_args(argv)
     load = functools.lru_cache(maxsize=1)(functools.partial(gpt_keras.load, quantize=args.quantize))

@@ -22,6 +22,7 @@ from decoding.evaluation import judges, report
 from decoding.evaluation.intervals import wilson
 from decoding.evaluation.measures import Judged, measure
 from decoding.evaluation.protocol import WRITING
+from gpt_keras.quantized_model import BITS
 from training import discriminator
 from training.fitting import logistic
 
@@ -68,7 +69,7 @@ def main() -> None:
         parser.add_argument(name, type=Path, required=True)
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--samples", type=int, default=100, help="so many prompts, each continued once")
-    parser.add_argument("--quantize", choices=("int8",))
+    parser.add_argument("--quantize", choices=BITS)
     args = parser.parse_args()
     comments = [each | {"text": each["text"][:_CHARACTERS]} for each in records(args.comments)]
     random.Random(0).shuffle(comments)
