@@ -5,6 +5,7 @@ also keeps a way to close it, and writes that when the length runs out or the mo
 """
 
 import json
+import math
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -25,6 +26,8 @@ _CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may ha
 _LONGEST_WORD = 48  # Tokens of a string that is no prose, such as an address. A chat gets no more.
 _SEPARATORS = [b"@", b":", b"-", b".", b"/", b"_"]  # What such a string may lack,
 _SOON = 8  # if it could then end within so many bytes.
+_FIELD_TOKENS = 5  # A long string or array leaves so many for each later field, or a price of 26 would be 2.
+_TO_SENTENCE, _TO_WORD = 10, 3  # It ends up to so many tokens sooner, at the end of a sentence or of a word.
 _NUMBER_ENDINGS = [b",", b"}", b"]"]
 _NEAR = 128  # A way to close is kept ready from about this many tokens before the limit,
 _TIGHT = 4  # and checked against the other rules once it leaves fewer than this many to spare.
@@ -50,12 +53,12 @@ class Structure(Rule):
 
         shortest = self._find_closing(settings.length)
         self._closings = {0: shortest}  # Tokens that would make the text whole, by the number before them.
-        self._patience: dict[str | bytes, int] = {}
+        self._patience: dict[str | bytes, float] = dict.fromkeys(_PATIENCE, math.inf)
         self._limit = settings.length
         if draft.is_open_ended:
             times = _CHAT_PATIENCE if draft.opening.is_chat else 1
             self._patience = {kind: times * tokens for kind, tokens in _PATIENCE.items()}
-            self._limit = min(self._limit, self._patience["text"] + 4 * len(shortest or ()))
+            self._limit = min(self._limit, times * _PATIENCE["text"] + 4 * len(shortest or ()))
 
     def fork(self, rules: "Rules") -> Self:
         twin = super().fork(rules)
@@ -181,11 +184,7 @@ class Structure(Rule):
         count = len(self.draft) - 1
         if not count or self.rules.is_dictated():
             return None
-        if self._pads_a_number(count, log_prob):
-            endings = _NUMBER_ENDINGS
-        else:
-            endings = self._endings(count) if self._patience else []
-        for ending in endings:
+        for ending in _NUMBER_ENDINGS if self._pads_a_number(count, log_prob) else self._endings(count):
             tokens = self._vocabulary.encode(ending)
             if self.rules.fits(count, tokens) and self._leaves_room(count, ending):
                 return Redo(keep=count, dictate=tokens)
@@ -220,24 +219,42 @@ class Structure(Rule):
                 return _NUMBER_ENDINGS if len(number) > self._patience["number"] else []
             if self._is_an_endless_word(position.value_start, count):
                 return self._word_endings(count)
-            # A string ends with a sentence if it can, else with a word, else anywhere.
-            share = (count - position.value_start) / self._patience["string"]
-            size = self.draft.size_after(count)
-            before, following = self.draft.before(size, CONTEXT), self.draft.text[size:]
-            is_time = share >= 1.5 or (share >= 1 and spelled.startswith(b" "))
-            is_time = is_time or (share >= 0.5 and starts_a_sentence(before, following))
-            return [b'"'] if is_time and not position.is_escaped else []
+            is_over = not position.is_escaped and self._has_run_on(position.value_start, count)
+            return [b'"'] if is_over else []
         for place, byte in enumerate(spelled if self._is_json else b""):
             if byte == COMMA and not position.in_string:
                 inner = position.containers[-1]
-                if count - inner.start >= self._patience[inner.closer]:
+                is_crowding = inner.closer == b"]" and self._spare(inner.start, count) <= _TO_SENTENCE
+                if is_crowding or count - inner.start >= self._patience[inner.closer]:
                     return [spelled[:place] + inner.closer]
             position = position.after(byte, count)
         return []
 
+    def _has_run_on(self, start: int, count: int) -> bool:
+        """A string ends with a sentence if it can, else with a word, else anywhere."""
+        share, spare = (count - start) / self._patience["string"], self._spare(start, count)
+        if spare <= _TO_SENTENCE and not self._takes_any_word():  # Half an address is worth nothing.
+            spare = math.inf
+        if share >= 1.5 or spare <= 0:
+            return True
+        if (share >= 1 or spare <= _TO_WORD) and self._spelled(count).startswith(b" "):
+            return True
+        if share < 0.5 and spare > _TO_SENTENCE:
+            return False
+        size = self.draft.size_after(count)
+        return starts_a_sentence(self.draft.before(size, CONTEXT), self.draft.text[size:])
+
+    def _spare(self, start: int, count: int) -> float:
+        """How many more tokens the value at `start` can take before the later fields go short."""
+        closing = self._closings.get(count) or []
+        fields = b"".join(self._vocabulary.tokens[token] for token in closing).count(b'": ')
+        if not fields or count - start <= 2 * _FIELD_TOKENS:
+            return math.inf
+        return self._limit - count - len(closing) - _FIELD_TOKENS * fields
+
     def _is_an_endless_word(self, start: int, count: int) -> bool:
         """As an e-mail address that never comes to its "@". No quote can close that."""
-        if count - start < _LONGEST_WORD or self._takes_any_word():
+        if not self.draft.is_open_ended or count - start < _LONGEST_WORD or self._takes_any_word():
             return False
         return not any(b" " in self._spelled(number) for number in range(start + 1, count))
 

@@ -97,11 +97,25 @@ def test_the_whole_text_matches_a_pattern(tiny_tokenizer, pattern):
 
 def test_what_the_model_writes_well_is_left_alone(tiny_tokenizer):
     wanted = json.dumps({"title": 'A "war"\n', "mood": "bad", "text": "It was a day." * 9, "stars": 12})
-    length = len(tiny_tokenizer.encode(wanted))
+    length = len(tiny_tokenizer.encode(wanted)) + 15
     assert (
         write(tiny_tokenizer, reciting(tiny_tokenizer, wanted), json_schema=REVIEW, length=length).text
         == wanted
     )
+
+
+@pytest.mark.parametrize("length", [45, 46, 60, 200])
+@pytest.mark.parametrize("endless", [TEXT, array({"const": 1})])
+def test_a_value_that_runs_to_the_length_leaves_room_for_the_later_ones(tiny_tokenizer, endless, length):
+    ramble = never_closing(tiny_tokenizer)
+
+    def writer(draft):
+        _, has_price, price = draft.text.partition('"price": ')
+        wanted = tiny_tokenizer.id_of("2619}"[len(price)])
+        return ramble(draft) + 9 * bool(has_price) * (np.arange(tiny_tokenizer.vocab_size) == wanted)
+
+    draft = write(tiny_tokenizer, writer, json_schema=record(text=endless, price=WHOLE), length=length)
+    assert json.loads(draft.text)["price"] == 2619 and length - 14 < len(draft) <= length
 
 
 @pytest.mark.parametrize(("kind", "price"), [("integer", "26"), ("number", "26.50")])
