@@ -62,18 +62,7 @@ SCHEMAS: dict[str, Schema] = {
 }
 
 COLOURS = ["red", "blue", "green", "black", "white"]
-PRODUCTS = [
-    "kettle",
-    "toaster",
-    "backpack",
-    "lamp",
-    "umbrella",
-    "keyboard",
-    "blender",
-    "jacket",
-    "bicycle",
-    "clock",
-]
+PRODUCTS = "sofa scarf wallet printer mug helmet tent mattress stapler suitcase".split()
 # Facts stand on both sides of the text, so that a steered text could spoil those after it.
 REVIEW = record(product=TEXT, text=TEXT, colour={"enum": COLOURS}, price=WHOLE)
 REQUEST = (
@@ -126,8 +115,12 @@ def speed(write: Write) -> None:
 def reviews(write: Write) -> None:
     """The judge knows good moods from bad ones, so an angry text has to be negative."""
     facts = [
-        {"product": product, "colour": COLOURS[number % len(COLOURS)], "price": 12 + 7 * number}
-        for number, product in enumerate(PRODUCTS * 4)
+        {
+            "product": product,
+            "colour": COLOURS[(number + number // 10) % len(COLOURS)],
+            "price": 12 + 7 * number,
+        }
+        for number, product in enumerate(PRODUCTS * 8)
     ]
     prompts = [REQUEST.format(**own) for own in facts]
     header("Tone", "Valid", "Negative text", *(f"Right {field}" for field in facts[0]))
