@@ -5,7 +5,6 @@ Run as `python -m benchmarks.recipe --data BOOKS --out DIR`. A run that was stop
 
 import argparse
 import csv
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +13,6 @@ import numpy as np
 from benchmarks.tables import header, row
 from gpt_keras_common.commands import load_tensorflow
 from training import finetune
-from training.run.checkpoint_files import list_checkpoints
 from training.run.history import Record, draw_curves
 from training.run.run_folder import RunFolder
 
@@ -23,9 +21,9 @@ COMMON = (
     "--layout paragraphs --batch_size 24 --optimizer sgd --precision mixed_bfloat16 --dropout 0"
     " --validation_tokens 4096"
 )
+# Both stages together read a tenth of the 170,000 rows of 68 books.
 STLR = "--schedule stlr --steps 450 --validate_every 90 --lr 0.07 --pad_to 8"
-DECAY = "--schedule decay --steps {steps} --validate_every {third} --lr 0.02 --pad_to 16 --seed 1"
-DECAY_STEPS = 285  # Both stages together then read a tenth of the 170,000 rows of 68 books.
+DECAY = "--schedule decay --steps 285 --validate_every 95 --lr 0.02 --pad_to 16 --seed 1"
 SCORED_TOKENS = 12_000
 _NO_STORIES = ("--sample_length", "0")
 
@@ -36,11 +34,6 @@ def train(folder: RunFolder, model: str, data: str, flags: str) -> None:
     else:
         paths = ["--model", model, "--data", data, "--out", str(folder.path)]
         finetune.main([*paths, *COMMON.split(), *flags.split(), *_NO_STORIES])
-
-
-def weights(folder: RunFolder) -> str:
-    """A stage's result or, if it was stopped, its last checkpoint."""
-    return str(folder.path if folder.model.exists() else max(list_checkpoints(folder.checkpoints)))
 
 
 def read_history(folder: RunFolder) -> list[Record]:
@@ -97,7 +90,7 @@ def score(folders: list[RunFolder]) -> None:
     print(f"Trained on {len(seen):,} of {len(training):,} rows: {training.only(seen).token_count:,} tokens.")
 
     header("Perplexity", "Held-out books", "Held-out paragraphs")
-    for name, source in {MODEL: MODEL, **{folder.path.name: weights(folder) for folder in folders}}.items():
+    for name, source in {MODEL: MODEL, **{folder.path.name: str(folder.path) for folder in folders}}.items():
         model = gpt_keras.load(source)
         scorer = Scorer(model)
         batches = (ordered_batches(rows.thinned(SCORED_TOKENS), 8) for rows in (books, paragraphs))
@@ -119,17 +112,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--cut_short", action="store_true", help="leave a stopped STLR stage where it is")
-    parser.add_argument("--decay_steps", type=int, default=DECAY_STEPS)
     args = parser.parse_args()
     stlr, decay = folders = [RunFolder(args.out / name) for name in ("stlr", "decay")]
-    if args.cut_short and not stlr.metrics.exists():
-        parser.error(f"--cut_short needs a stage that was begun in {stlr.path}")
     load_tensorflow()
-    if not args.cut_short:
-        train(stlr, MODEL, args.data, STLR)
-    third = math.ceil(args.decay_steps / 3)
-    train(decay, weights(stlr), args.data, DECAY.format(steps=args.decay_steps, third=third))
+    train(stlr, MODEL, args.data, STLR)
+    train(decay, str(stlr.path), args.data, DECAY)
     draw(folders, args.out / "recipe.png")
     score(folders)
 

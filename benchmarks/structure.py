@@ -62,7 +62,7 @@ SCHEMAS: dict[str, Schema] = {
 }
 
 COLOURS = ["red", "blue", "green", "black", "white"]
-PRODUCTS = "sofa scarf wallet printer mug helmet tent mattress stapler suitcase".split()
+PRODUCTS = ["sofa", "scarf", "wallet", "printer", "mug", "helmet", "tent", "mattress", "stapler", "suitcase"]
 # Facts stand on both sides of the text, so that a steered text could spoil those after it.
 REVIEW = record(product=TEXT, text=TEXT, colour={"enum": COLOURS}, price=WHOLE)
 REQUEST = (
