@@ -26,7 +26,7 @@ class FitsText(keras.Model):
         given = _by_name(keras.Model.compile, args, kwargs)
         optimizer = given.setdefault("optimizer", "adamw")
         if isinstance(optimizer, str) and not identity.is_untrained(self):
-            given["optimizer"] = optimizers.for_tuning(optimizer, lora=bool(self.lora_rank))
+            given["optimizer"] = optimizers.for_tuning(optimizer, self.config, lora=bool(self.lora_rank))
         # Keras keeps the loss and the metrics of an earlier call, unless it is given others.
         had_own_loss = getattr(self, "loss", None) is not None and not self._has_default_loss()
         if given.get("loss") is not None:

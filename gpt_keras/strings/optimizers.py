@@ -4,11 +4,12 @@ from typing import Any
 
 import keras
 
-from gpt_keras_common.learning_rates import ADAM_EPSILON, LORA_RATES, SGD_MOMENTUM, TUNING_RATES
+from gpt_keras.config import Config
+from gpt_keras_common.learning_rates import ADAM_EPSILON, SGD_MOMENTUM, TUNING_RATES, lora_rates_for_prose
 
 
-def for_tuning(name: str, lora: bool) -> keras.optimizers.Optimizer:
-    rates = LORA_RATES if lora else TUNING_RATES
+def for_tuning(name: str, config: Config, lora: bool) -> keras.optimizers.Optimizer:
+    rates = lora_rates_for_prose(is_llama_or_qwen=config.rotary_base is not None) if lora else TUNING_RATES
     kind = type(keras.optimizers.get(name))
     settings: dict[str, Any]
     match kind:

@@ -162,6 +162,14 @@ def test_a_named_optimizer_suits_the_model_and_a_built_one_is_left_alone(make_mo
     assert settings(model) == ("AdamW", 1e-3) and model.optimizer.epsilon == 1e-5
 
 
+def test_a_llama_under_lora_gets_the_gentler_rate_that_a_run_would(tiny_llama):
+    model = gpt_keras.Transformer(tiny_llama.config, tiny_llama.tokenizer)
+    model.set_weights(tiny_llama.get_weights())
+    model.enable_lora(2)
+    model.compile()
+    assert float(model.optimizer.learning_rate) == pytest.approx(3e-4)
+
+
 @pytest.mark.real
 def test_fitting_with_the_defaults_keeps_a_pretrained_model_sound():
     model, unseen = gpt_keras.load("distilgpt2"), ["The committee will publish its findings next spring."]

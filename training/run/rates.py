@@ -4,15 +4,14 @@ import math
 
 from gpt_keras import Config
 from gpt_keras.schedules import STLR
-from gpt_keras_common.learning_rates import LLAMA_BOOK_LORA_RATES
+from gpt_keras_common.learning_rates import lora_rates_for_prose
 from training.run.run_settings import Settings
 
 
 def suited_peak(settings: Settings, config: Config, is_new_task: bool) -> float:
     """The peak rate of a new run. A task, such as answering, takes more learning than a style does."""
-    is_llama_or_qwen = config.rotary_base is not None
-    if settings.lr is None and settings.lora and is_llama_or_qwen and not is_new_task:
-        return LLAMA_BOOK_LORA_RATES[settings.optimizer]
+    if settings.lr is None and settings.lora and not is_new_task:
+        return lora_rates_for_prose(is_llama_or_qwen=config.rotary_base is not None)[settings.optimizer]
     return settings.peak_rate
 
 
