@@ -129,6 +129,18 @@ def test_a_number_ends_where_the_model_would_end_it_in_a_way_that_is_ruled_out(t
     assert draft.text == f'{{"price": {price}}}'
 
 
+@pytest.mark.parametrize("ending", [", ", " day", "!", '"'])
+def test_a_number_ends_whatever_ruled_out_token_the_model_would_end_it_with(tiny_tokenizer, ending):
+    start = reciting(tiny_tokenizer, '{"price": 26', bytewise=True)
+
+    def writer(draft):
+        logits = np.zeros(tiny_tokenizer.vocab_size)
+        logits[[tiny_tokenizer.encode(ending)[0], tiny_tokenizer.id_of("0")]] = 20, 15
+        return logits if "26" in draft.text else start(draft)
+
+    assert write(tiny_tokenizer, writer, json_schema=record(price=WHOLE), length=40).text == '{"price": 26}'
+
+
 def test_a_length_that_cannot_hold_the_json_says_so(tiny_tokenizer):
     draft = write(tiny_tokenizer, never_closing(tiny_tokenizer), json_schema=REVIEW, length=8)
     assert (draft.finish_reason, draft.cut_short, len(draft)) == ("length", True, 8)
