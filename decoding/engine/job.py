@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpt_keras import Transformer
 
 _IMPLIED_SEARCH = 8  # The width of a search that a suffix or a Scorer asks for.
-_GENTLE = 0.65  # The share of the push that is left under a search, whose choice does the rest.
+_GENTLE = 0.8  # The share of the push that is left under a search, whose choice does the rest.
 
 
 class Reader(NamedTuple):

@@ -11,6 +11,7 @@ _SPEECH = regex.compile(r'["“][^"“”\n]*["”]?|(?<!\w)[\'‘](?:[^\'’\n]
 _NARRATOR = regex.compile(r"\b(?:I|(?i:me|my|we|our|you|your))\b")
 _PAST = regex.compile(r"\b(?:was|were|had|did|said|could|would|went|came|took|sat|stood|\w+[^\We]ed)\b")
 _PRESENT = regex.compile(r"\b(?:is|are|has|have|does|says|can|will)\b")
+_DEFINITE = regex.compile(r"\b(?:the|his|her|their) (\w+)")
 _SHORT_WORD = 3  # Letters. Such words seldom bring anything new.
 _RECENT = 4000  # Characters.
 
@@ -48,6 +49,18 @@ def repeats(story: str, sentence: str) -> int:
 
 def new_words(story: str, sentence: str) -> int:
     return sum(len(word) > _SHORT_WORD for word in set(words(sentence.lower())) - set(words(story.lower())))
+
+
+def stale_words(story: str, sentence: str) -> int:
+    """How many of its longer words the story or the sentence has had already, names aside."""
+    own = [word for word in words(sentence) if len(word) > _SHORT_WORD and not word.istitle()]
+    return len(own) - len(set(own) - set(words(story.lower())))
+
+
+def assumed(story: str, sentence: str) -> int:
+    """How many things it speaks of as known, as in "the ship" or "her ship", that the story has not named."""
+    known = set(words(story.lower()))
+    return sum(word not in known for word in _DEFINITE.findall(sentence.lower()))
 
 
 def names(sentence: str, tokenizer: Tokenizer) -> set[str]:

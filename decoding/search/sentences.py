@@ -1,6 +1,6 @@
 """Search by sentences: draw several next sentences from one memory, keep the best, and go on."""
 
-import statistics
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,19 +9,25 @@ from decoding.engine.draft import Token
 from decoding.engine.reading import Reading, common_length
 from decoding.engine.row import Row
 from decoding.guarantees.sentences import CONTEXT, ends_a_sentence
-from decoding.search import prose
+from decoding.search import prose, sense
 from decoding.search.search import Search, Waits
 from decoding.steering import push
 
 SHORTEST, LONGEST = 5, 40  # A candidate's tokens. "No." is too short to be judged, so it goes on.
-FIT_PADDING, MOST_FIT = 4, 1.0  # Fit is per token, as if there were this many more, and counts up to this.
-FLUENCY, FLUENT = 1.2, -1.7  # The mean log-probability counts up to this. Likelier sentences are only duller.
-WANTED, SHOWN = 3.2, 0.6  # For enough evidence of a goal, before and after the text has shown it.
-NEWS, MOST_NEWS = 0.08, 6  # For each word that the story lacks, up to so many. Else dialogue goes in circles.
-REPEAT = 0.5  # For each run of three words that the text already has.
-STRANGER, KNOWN_NAME = 0.8, 0.4  # For each name that is new to the story, and once for a name that is not.
+# How a sentence reads. These weights follow the ratings in `training/fitting/sentences.jsonl`.
+PADDING = 4  # Fluency and fit are per token, as if there were this many more.
+FLUENCY = 2.0  # For the mean log-probability.
+FIT, MOST_FIT = 0.3, 1.0  # Fit counts up to this. More comes of copying.
+NEWS, MOST_NEWS = 0.22, 6  # For each word that the story lacks, up to so many. Else dialogue goes in circles.
+STALE, REPEAT = 0.2, 0.5  # For each word that the text already has, and for each such run of three words.
+STRANGER, KNOWN_NAME = 0.5, 0.1  # For each name that is new to the story, and once for a name that is not.
+ASSUMED = 0.2  # For each "the ship" in a story that has had no ship.
 NARRATOR = 1.0  # For a story's first "I" or "you" outside quotes, and for leaving the past tense.
-ELSEWHERE = 1.0  # For a new paragraph with no speech and no known name. There stories lose their place.
+ELSEWHERE = 0.6  # For a new paragraph with no speech and no known name. There stories lose their place.
+SENSE, BESIDE_SENSE = 1.6, 0.5  # For each point of a probe's rating. The above then count by this share.
+# What else it achieves.
+WANTED, SHOWN = 3.0, 1.0  # For enough evidence of a goal, before and after the text has shown it.
+OVERDUE, DUE_AT = 2.5, 40  # Up to so much more for a goal that has never been shown, by so many tokens.
 UNFINISHED = 2.0  # For a sentence that does not end, or a text that ends before half of its length.
 PHRASE = 0.8  # For each required phrase, which the model would otherwise put off until it is forced in.
 INVITATION = 3.0  # The nats by which a missing phrase's first token is raised.
@@ -59,45 +65,71 @@ class Sentences(Search):
         for reading in alone:
             reading.is_kept = False
         yield [reading for reading in alone if reading.scored and len(candidates) > 1]
-        scores = np.array([self._score(*pair) for pair in zip(candidates, alone, strict=True)])
+        scores = np.array([self._how_it_reads(*pair) for pair in zip(candidates, alone, strict=True)])
+
+        probe_F = sense.probe_for(self.job.model.origin.fingerprint)
+        if probe_F is not None and len(candidates) > 1 and self._is_story(self._split(self.kept[0])[0]):
+            wholes = [_whole_reading(row) for row in candidates]
+            yield wholes
+            features_NF = np.array([sense.features(self.batch.pool, whole.memory) for whole in wholes])
+            scores = BESIDE_SENSE * scores + SENSE * features_NF @ probe_F
+
+        scores += [self._what_it_achieves(row) for row in candidates]
         for scorer in self.job.scorers:
             scores += scorer._scores(self.opening.prompt, [row.draft.text for row in candidates])
         return scores
 
-    def _score(self, row: Row, alone: Reading) -> float:
-        parent, draft, tokens = self.kept[0], row.draft, self._new_tokens(row)
-        log_probs = [token.log_prob for token in tokens] or [draft.tokens[-1].log_prob]
-        fit = (sum(log_probs) - alone.log_prob) / (len(tokens) + FIT_PADDING) if tokens else 0.0
-        score = min(fit, MOST_FIT) + FLUENCY * min(statistics.fmean(log_probs), FLUENT)
-
-        seen = set(parent.in_view())
-        fresh = {token.id: token.evidence for token in tokens if token.evidence and token.id not in seen}
-        for number, (guide, state) in enumerate(zip(self.job.guides, parent.states, strict=True)):
-            evidence = sum(max(0.0, own[number]) for own in fresh.values())
-            tuning = guide.tables.tuning
-            rested = float(push.rest(tuning, state.shown_B[0]))
-            force = min(2.0, self.job.strength * abs(float(guide.tables.weight)))
-            score += force * (SHOWN + (WANTED - SHOWN) * rested) * min(1.0, evidence / float(tuning.enough))
-
-        start = draft.size_after(len(draft.text_tokens) - len(tokens))
-        story = "\n".join(
-            (draft.settings.note, draft.settings.suffix, draft.before(start, _STORY_CHARACTERS))
-        )
-        score += self._prose_score(story, draft.text[start:])
-        score += PHRASE * (len(parent.rules.missing_phrases()) - len(row.rules.missing_phrases()))
-        return score - UNFINISHED * self.is_unfinished(row)
-
-    def _prose_score(self, story: str, sentence: str) -> float:
+    def _how_it_reads(self, row: Row, alone: Reading) -> float:
         """Small models lose a story by going in circles, bringing in strangers or changing its narrator."""
-        news = min(MOST_NEWS, prose.new_words(story, sentence))
-        score = NEWS * news - REPEAT * prose.repeats(story, sentence)
-        if self.opening.is_chat or not prose.is_story(story):  # Other texts may well bring in new names.
+        tokens, (story, sentence) = self._new_tokens(row), self._split(row)
+        log_prob = sum(token.log_prob for token in tokens or row.draft.tokens[-1:])
+        fit = (log_prob - alone.log_prob) / (len(tokens) + PADDING) if tokens else 0.0
+        score = FIT * min(fit, MOST_FIT) + FLUENCY * log_prob / (len(tokens) + PADDING)
+        score += NEWS * min(MOST_NEWS, prose.new_words(story, sentence))
+        score -= STALE * prose.stale_words(story, sentence) + REPEAT * prose.repeats(story, sentence)
+        if not self._is_story(story):  # Other texts may well bring in new names.
             return score
         names = prose.names(sentence, self.job.model.tokenizer)
         known = names & set(prose.words(story))
         score += KNOWN_NAME * bool(known) - STRANGER * len(names - known)
+        score -= ASSUMED * prose.assumed(story, sentence)
         score -= NARRATOR * (prose.changes_narrator(story, sentence) + prose.leaves_the_past(story, sentence))
         return score - ELSEWHERE * (prose.opens_a_scene(story, sentence) and not known)
+
+    def _what_it_achieves(self, row: Row) -> float:
+        parent = self.kept[0]
+        score = PHRASE * (len(parent.rules.missing_phrases()) - len(row.rules.missing_phrases()))
+        seen = set(parent.in_view())
+        fresh = {t.id: t.evidence for t in self._new_tokens(row) if t.evidence and t.id not in seen}
+        for number, guide in enumerate(self.job.guides):
+            evidence = sum(max(0.0, own[number]) for own in fresh.values())
+            # Squared, since a mere hint of a subject is mostly a slip, such as a deck in a kitchen.
+            share = min(1.0, evidence / float(guide.tables.tuning.enough)) ** 2
+            score += share * self._worth_of_goal(number)
+        return score - UNFINISHED * self.is_unfinished(row)
+
+    def _worth_of_goal(self, number: int) -> float:
+        parent, tables = self.kept[0], self.job.guides[number].tables
+        lately = float(parent.states[number].shown_B[0])
+        ever = self._most_shown[number] = max(self._most_shown.get(number, 0.0), lately)
+        worth = SHOWN + (WANTED - SHOWN) * push.rest(tables.tuning, lately)
+        worth += OVERDUE * min(1.0, len(parent.draft) / DUE_AT) * push.rest(tables.tuning, ever)
+        return float(worth) * min(2.0, self.job.strength * abs(float(tables.weight)))
+
+    @functools.cached_property
+    def _most_shown(self) -> dict[int, float]:
+        """For each guide, the most evidence that the text has had at the end of a sentence."""
+        return {}
+
+    def _split(self, row: Row) -> tuple[str, str]:
+        """All that the sentence must agree with, and the sentence."""
+        draft = row.draft
+        start = draft.size_after(len(draft.text_tokens) - len(self._new_tokens(row)))
+        known = (draft.settings.note, draft.settings.suffix, draft.before(start, _STORY_CHARACTERS))
+        return "\n".join(known), draft.text[start:]
+
+    def _is_story(self, text: str) -> bool:
+        return not self.opening.is_chat and prose.is_story(text)
 
     def is_unfinished(self, row: Row) -> bool:
         draft = row.draft
@@ -124,6 +156,15 @@ class Sentences(Search):
             begun = max(size for size in range(len(ids)) if row.ids[len(row.ids) - size :] == ids[:size])
             logits_V[ids[begun]] += INVITATION * (1 + min(begun, 1))
         return logits_V
+
+
+def _whole_reading(row: Row) -> Reading:
+    """Of its text in view. The row itself has not read its newest token."""
+    ids = row.in_view()
+    ids = ids[: max(1, len(ids) - len(row.draft) + len(row.draft.text_tokens))]  # Without an end token.
+    reading = Reading(ids, row.memories[0].first(len(ids)))
+    reading.is_kept = False
+    return reading
 
 
 def _ends_well(row: Row) -> bool:

@@ -96,6 +96,11 @@ class PagePool:
         _, heads, pages, _, width = pages_2HMPK.shape
         return pages_2HMPK.reshape(2, heads, pages * PAGE_SIZE, width)[:, :, : memory.length]
 
+    def newest_values(self, memory: PagedMemory) -> np.ndarray:
+        """[L, H, K]: the values of the memory's last position."""
+        page, slot = divmod(memory.length - 1, PAGE_SIZE)
+        return self.layers[:, memory.pages[page].number, 1, :, slot].copy()
+
     def dense(self, memories: Sequence[PagedMemory]) -> np.ndarray:
         """[L, 2, B, H, S, K]: a copy with a row for each, and a spare slot past the longest."""
         config, longest = self.config, max(memory.length for memory in memories)

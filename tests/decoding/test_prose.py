@@ -20,6 +20,11 @@ def test_repeats_and_new_words_are_counted():
     assert prose.new_words(STORY, " The FERRY had brought rum, brandy and brandy.") == 2
 
 
+def test_words_that_come_again_and_things_that_are_taken_as_known_are_counted():
+    assert prose.stale_words(STORY, " Ida counted barrels, barrels and the crates.") == 3
+    assert prose.assumed(STORY, " The ferry hit the reef, a rock, and her ship.") == 2
+
+
 def test_a_first_word_is_a_name_only_if_the_vocabulary_knows_it_best_with_a_capital(tiny_tokenizer):
     assert prose.names(" Soldier after soldier saw Ida in Dover.", tiny_tokenizer) == {"Ida", "Dover"}
 
