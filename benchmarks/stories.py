@@ -51,12 +51,12 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
     parser.add_argument("--quantize", choices=BITS)
     args = parser.parse_args()
-    model, written = gpt_keras.load(args.model, quantize=args.quantize), {}
-    for name, options in METHODS.items():
-        write_one = partial(write, model, options=options)
-        written[name] = [
-            kept(args.out / f"{name} {n}.json", partial(write_one, s)) for n, s in enumerate(STORIES)
-        ]
+    model = gpt_keras.load(args.model, quantize=args.quantize)
+    written: dict[str, list[dict[str, Any]]] = {name: [] for name in METHODS}
+    for number, story in enumerate(STORIES):
+        for name, options in METHODS.items():  # By turns, so that their times compare.
+            path = args.out / f"{name} {number}.json"
+            written[name].append(kept(path, partial(write, model, story, options)))
     tasks = [f"{story.opening} [Turn to: {story.subject}]" for story in STORIES]
     searched, pushed = ([each["text"] for each in written[name]] for name in ("search 8", "pushed"))
     print(blind.preference(args.out, QUESTION, tasks, searched, pushed))

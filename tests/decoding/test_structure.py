@@ -151,8 +151,11 @@ def test_with_no_length_a_rambling_model_is_made_to_close_each_value(tiny_tokeni
     rules = begin(tiny_tokenizer, json_schema=schema, length=5000, is_open_ended=True)
     value = json.loads(finish(rules, never_closing(tiny_tokenizer)).text)
     assert list(value) == ["text", "number", "flags", "last"]
-    assert value["text"] == value["last"] == " day" * 63 and value["number"] == int("1" * 16)
+    assert value["text"] == value["last"] == " day" * 63
     assert 40 < len(value["flags"]) < 50
+    ones = 9.0 * (np.arange(tiny_tokenizer.vocab_size) == tiny_tokenizer.id_of("1"))
+    rules = begin(tiny_tokenizer, json_schema=record(number=WHOLE), length=5000, is_open_ended=True)
+    assert json.loads(finish(rules, lambda _: ones).text) == {"number": int("1" * 16)}
     for endless in ({"json_schema": array({"$ref": "#"})}, {"regex": ".+"}):
         rules = begin(tiny_tokenizer, length=5000, is_open_ended=True, **endless)
         draft = finish(rules, never_closing(tiny_tokenizer))
