@@ -34,4 +34,4 @@ def path_for(fingerprint: str) -> Path:
 def probe_for(fingerprint: str) -> np.ndarray | None:
     """[F]: its product with the features is a sentence's rating out of 5, less a constant."""
     path = path_for(fingerprint)
-    return np.load(path) if path.is_file() else None
+    return np.load(path) if path in FOLDER.iterdir() else None

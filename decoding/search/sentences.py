@@ -82,8 +82,10 @@ class Sentences(Search):
     def _how_it_reads(self, row: Row, alone: Reading) -> float:
         """Small models lose a story by going in circles, bringing in strangers or changing its narrator."""
         tokens, (story, sentence) = self._new_tokens(row), self._split(row)
-        log_prob = sum(token.log_prob for token in tokens or row.draft.tokens[-1:])
-        fit = (log_prob - alone.log_prob) / (len(tokens) + PADDING) if tokens else 0.0
+        if not tokens:  # The text ends here. That wins only where the model clearly wants it.
+            return FLUENCY * row.draft.tokens[-1].log_prob
+        log_prob = sum(token.log_prob for token in tokens)
+        fit = (log_prob - alone.log_prob) / (len(tokens) + PADDING)
         score = FIT * min(fit, MOST_FIT) + FLUENCY * log_prob / (len(tokens) + PADDING)
         score += NEWS * min(MOST_NEWS, prose.new_words(story, sentence))
         score -= STALE * prose.stale_words(story, sentence) + REPEAT * prose.repeats(story, sentence)
@@ -161,7 +163,8 @@ class Sentences(Search):
 def _whole_reading(row: Row) -> Reading:
     """Of its text in view. The row itself has not read its newest token."""
     ids = row.in_view()
-    ids = ids[: max(1, len(ids) - len(row.draft) + len(row.draft.text_tokens))]  # Without an end token.
+    without_end_token = max(1, len(ids) - len(row.draft) + len(row.draft.text_tokens))
+    ids = ids[: min(without_end_token, row.job.model.config.context)]  # A finished text may be one longer.
     reading = Reading(ids, row.memories[0].first(len(ids)))
     reading.is_kept = False
     return reading

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpt_keras
-from decoding import generate_text
+from decoding import generate_samples, generate_text
 from decoding.engine.batch import Batch
 from decoding.engine.job import Job
 from decoding.engine.openings import open_all
@@ -65,6 +65,16 @@ def test_a_probe_is_heard_past_a_slide(tiny_model, monkeypatch):
         monkeypatch.setattr(sense, "probe_for", lambda _, scale=scale: scale * probe_F)
         texts.add(generate_text(tiny_model, STORY + " moon" * 50, **options))
     assert len(texts) == 2
+
+
+def test_a_text_may_end_one_token_past_the_context(tiny_model, monkeypatch):
+    probe_F = np.ones(features(tiny_model, STORY, [" a"]).shape[1])
+    monkeypatch.setattr(sense, "probe_for", lambda _: probe_F)
+    prompt = STORY + " moon" * 50
+    length = tiny_model.config.context + 1 - len(tiny_model.tokenizer.encode_with_start(prompt))
+    options = {"logit_bias": in_words(tiny_model.tokenizer), "seed": 0, "search": 3}
+    (sample,) = generate_samples(tiny_model, prompt, length=length, **options)
+    assert len(sample.token_ids) == length
 
 
 def test_no_rated_story_is_one_of_the_protocols():
