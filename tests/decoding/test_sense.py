@@ -67,13 +67,14 @@ def test_a_probe_is_heard_past_a_slide(tiny_model, monkeypatch):
     assert len(texts) == 2
 
 
-def test_a_text_may_end_one_token_past_the_context(tiny_model, monkeypatch):
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_a_text_may_end_one_token_past_the_context(tiny_model, monkeypatch, quantize):
     probe_F = np.ones(features(tiny_model, STORY, [" a"]).shape[1])
     monkeypatch.setattr(sense, "probe_for", lambda _: probe_F)
     prompt = STORY + " moon" * 50
     length = tiny_model.config.context + 1 - len(tiny_model.tokenizer.encode_with_start(prompt))
     options = {"logit_bias": in_words(tiny_model.tokenizer), "seed": 0, "search": 3}
-    (sample,) = generate_samples(tiny_model, prompt, length=length, **options)
+    (sample,) = generate_samples(tiny_model, prompt, length=length, quantize=quantize, **options)
     assert len(sample.token_ids) == length
 
 
