@@ -163,8 +163,7 @@ class Sentences(Search):
 def _whole_reading(row: Row) -> Reading:
     """Of its text in view. The row itself has not read its newest token."""
     ids = row.in_view()
-    without_end_token = max(1, len(ids) - len(row.draft) + len(row.draft.text_tokens))
-    ids = ids[: min(without_end_token, row.job.model.config.context)]  # A finished text may be one longer.
+    ids = ids[: max(1, len(ids) - len(row.draft) + len(row.draft.text_tokens))]  # Without an end token.
     reading = Reading(ids, row.memories[0].first(len(ids)))
     reading.is_kept = False
     return reading
