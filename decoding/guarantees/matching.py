@@ -37,6 +37,7 @@ class Vocabulary:
             for token, spelled in enumerate(self.tokens)
             if len(spelled) == 1 and token not in self._markers
         }
+        self.digit_ids = [token for token, spelled in enumerate(self.tokens) if spelled.isdigit()]
         self.free_text = self(_FREE_TEXT)
         self.eos_token_id, self.bos_token_id = tokenizer.end_id, None
         self.special_token_ids = sorted(self._markers)

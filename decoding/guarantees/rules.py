@@ -45,7 +45,6 @@ class Rules:
         # By the number of tokens before them.
         self._avoided: dict[int, tuple[int, ...]] = {}
         self._dictated: dict[int, int] = {}
-        self._logits_V = np.zeros(0)  # The model's own, for the newest token.
         self._promised = 0  # A stream may have shown this many tokens.
 
     def fork(self, twin_draft: Draft) -> "Rules":
@@ -154,11 +153,6 @@ class Rules:
         """Whether a rule chose the newest token."""
         return len(self.draft) - 1 in self._dictated
 
-    def likelier_tokens(self, most: int = 5) -> list[int]:
-        """Those that the model itself preferred to the newest one, the likeliest first."""
-        ids = np.flatnonzero(self._logits_V > self._logits_V[self.draft.tokens[-1].id])
-        return ids[np.argsort(-self._logits_V[ids])][:most].tolist()
-
     def takes_phrases(self, count: int) -> bool:
         """Whether a required phrase may stand after `count` tokens. In JSON it may only in some strings."""
         structure = self._find(Structure)
@@ -188,7 +182,7 @@ class Rules:
         return next(filter(None, (rule.objection() for rule in self._rules)), None)
 
     def _hear_proposals(self, logits_V: np.ndarray) -> None:
-        newest, self._logits_V = self.draft.tokens[-1], logits_V
+        newest = self.draft.tokens[-1]
 
         def log_prob(token: int) -> float:
             return float(logits_V[token] - logits_V[newest.id]) + newest.log_prob

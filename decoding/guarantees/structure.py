@@ -86,7 +86,7 @@ class Structure(Rule):
             return None
         if self.is_whole():
             return Redo(keep=len(draft), finish_reason="stop")
-        if redo := self._keep_room() or self._end_value():
+        if redo := self._keep_room() or self._end_value(log_prob):
             self.forget(redo.keep)  # A rule is not told when it takes tokens back to dictate others.
         return redo
 
@@ -179,12 +179,12 @@ class Structure(Rule):
         tokens = None if closing is None else self._vocabulary.encode(held_back + closing)
         return tokens if tokens is not None and len(tokens) <= room else None
 
-    def _end_value(self) -> Redo | None:
+    def _end_value(self, log_prob: LogProb) -> Redo | None:
         """In place of the newest token, close a value that is over or has run on, if the schema allows."""
         count = len(self.draft) - 1
         if not count or self.rules.is_dictated():
             return None
-        for ending in _NUMBER_ENDINGS if self._pads_a_number(count) else self._endings(count):
+        for ending in _NUMBER_ENDINGS if self._pads_a_number(count, log_prob) else self._endings(count):
             tokens = self._vocabulary.encode(ending)
             if self.rules.fits(count, tokens) and self._leaves_room(count, ending):
                 return Redo(keep=count, dictate=tokens)
@@ -195,8 +195,8 @@ class Structure(Rule):
         closing, encode = self._closing_after(count, ending), self._vocabulary.encode
         return closing is not None and count + len(encode(ending)) + len(encode(closing)) <= self._limit
 
-    def _pads_a_number(self, count: int) -> bool:
-        """Whether the newest token adds a digit where the model would rather end the number in another way.
+    def _pads_a_number(self, count: int, log_prob: LogProb) -> bool:
+        """Whether the newest token adds a digit where the model, more likely than not, would add none.
 
         Kept from "26.00" in an integer, or from a comma after the last field, a model would write 26000000.
         """
@@ -204,11 +204,7 @@ class Structure(Rule):
         is_prolonged = before.value_start is not None and before.value_start == after.value_start
         if not is_prolonged or before.in_string or not self._spelled(count).isdigit():
             return False
-        spellings = self._vocabulary.tokens
-        likelier = [
-            t for t in self.rules.likelier_tokens() if t < len(spellings) and not spellings[t].isdigit()
-        ]
-        return any(not self.rules.fits(count, [token]) for token in likelier)
+        return sum(math.exp(log_prob(token)) for token in self._vocabulary.digit_ids) < 0.5
 
     def _endings(self, count: int) -> list[bytes]:
         """What might stand for the token after the first `count`, if that token prolongs a long value."""

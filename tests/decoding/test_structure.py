@@ -130,7 +130,7 @@ def test_a_number_ends_where_the_model_would_end_it_in_a_way_that_is_ruled_out(t
 
 
 @pytest.mark.parametrize("ending", [", ", " day", "!", '"'])
-def test_a_number_ends_whatever_ruled_out_token_the_model_would_end_it_with(tiny_tokenizer, ending):
+def test_a_number_ends_whatever_token_the_model_would_end_it_with(tiny_tokenizer, ending):
     start = reciting(tiny_tokenizer, '{"price": 26', bytewise=True)
 
     def writer(draft):
@@ -139,6 +139,20 @@ def test_a_number_ends_whatever_ruled_out_token_the_model_would_end_it_with(tiny
         return logits if "26" in draft.text else start(draft)
 
     assert write(tiny_tokenizer, writer, json_schema=record(price=WHOLE), length=40).text == '{"price": 26}'
+
+
+def test_a_number_goes_on_where_the_digits_are_likelier_only_together(tiny_tokenizer):
+    start = reciting(tiny_tokenizer, '{"price": 26', bytewise=True)
+
+    def writer(draft):
+        logits = np.zeros(tiny_tokenizer.vocab_size)
+        logits[tiny_tokenizer.id_of(",")] = 21
+        logits[[tiny_tokenizer.id_of(digit) for digit in "0123456789"]] = (
+            20 if draft.text[-2:] == "26" else 15
+        )
+        return logits if "26" in draft.text else start(draft)
+
+    assert write(tiny_tokenizer, writer, json_schema=record(price=WHOLE), length=40).text == '{"price": 260}'
 
 
 def test_a_length_that_cannot_hold_the_json_says_so(tiny_tokenizer):
