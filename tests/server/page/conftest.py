@@ -42,6 +42,8 @@ def context():
         )
         context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
         context.add_init_script(HOLD_STREAMS)
+        # This keeps interception on. If a test's route had to turn it on, a quick request could slip past.
+        context.route("**/never-asked-for", lambda route: route.abort())
         yield context
         browser.close()
 
