@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 # characters, so that it fits in 64 bits.
 _PATIENCE: dict[str | bytes, int] = {"number": 16, "string": 64, b"]": 128, b"}": 256, "text": 512}
 _CHAT_PATIENCE = 8  # Times as many. A chat model knows when to stop, and may have been asked for much.
-_LONGEST_WORD = 48  # Tokens of a string, such as an address, that cannot be closed without a separator.
-_SEPARATORS = [b"@", b":", b"-", b".", b"/", b"_"]  # It then gets one of these,
-_SOON = 8  # if it can end after that within so many bytes.
+_LONGEST_WORD = 48  # Tokens of a string that is no prose, such as an address. A chat gets no more.
+_SEPARATORS = [b"@", b":", b"-", b".", b"/", b"_"]  # What such a string may lack,
+_SOON = 8  # if it could then end within so many bytes.
 _FIELD_TOKENS = 5  # A long string or array leaves so many for each later field, or a price of 26 would be 2.
 _TO_SENTENCE, _TO_WORD = 10, 3  # It ends up to so many tokens sooner, at the end of a sentence or of a word.
 _NUMBER_ENDINGS = [b",", b"}", b"]"]
@@ -214,7 +214,7 @@ class Structure(Rule):
                 number = self.draft.text[self.draft.size_after(position.value_start) :].lstrip()
                 return _NUMBER_ENDINGS if len(number) > self._patience["number"] else []
             if self._is_an_endless_word(position.value_start, count):
-                return [mark for mark in _SEPARATORS if self._closes_soon_after(count, mark)]
+                return self._word_endings(count)
             is_over = not position.is_escaped and self._has_run_on(position.value_start, count)
             return [b'"'] if is_over else []
         for place, byte in enumerate(spelled if self._is_json else b""):
@@ -252,8 +252,7 @@ class Structure(Rule):
         """As an e-mail address that never comes to its "@". No quote can close that."""
         if not self.draft.is_open_ended or count - start < _LONGEST_WORD or self._takes_any_word():
             return False
-        has_a_space = any(b" " in self._spelled(number) for number in range(start + 1, count))
-        return not has_a_space and self._closing_after(count, b'"') is None
+        return not any(b" " in self._spelled(number) for number in range(start + 1, count))
 
     def _closing_after(self, count: int, ending: bytes) -> bytes | None:
         """A way to a whole text, with `ending` in place of the newest token. None if that does not fit."""
@@ -263,5 +262,7 @@ class Structure(Rule):
             return None
         return self._vocabulary.closing(matcher, self._moved(self._positions[count], ending, count))
 
-    def _closes_soon_after(self, count: int, mark: bytes) -> bool:
-        return b'"' in (self._closing_after(count, mark) or b"")[:_SOON]
+    def _word_endings(self, count: int) -> list[bytes]:
+        """A quote, or else the separators after which the string can soon be closed."""
+        closings = {mark: self._closing_after(count, mark) or b"" for mark in _SEPARATORS}
+        return [b'"', *(mark for mark, closing in closings.items() if b'"' in closing[:_SOON])]

@@ -188,17 +188,7 @@ def test_with_no_length_an_address_that_runs_on_is_ended(tiny_tokenizer, word, i
     logits[tiny_tokenizer.encode("a")] = 9
     draft = finish(Rules(rules.draft), lambda _: logits)
     jsonschema.validate(json.loads(draft.text), schema, format_checker=jsonschema.FormatChecker())
-    assert draft.finish_reason == "stop" and len(draft) < (
-        800 if is_chat else 130
-    )  # As any string, in 96 or 768.
-
-
-def test_a_long_address_that_the_model_ends_by_itself_is_whole(tiny_tokenizer):
-    wanted = json.dumps({"link": "https://example.com/" + "a/1" * 60})
-    schema = record(link=TEXT | {"format": "uri"})
-    rules = begin(tiny_tokenizer, json_schema=schema, length=5000, is_open_ended=True)
-    rules.draft.opening = rules.draft.opening._replace(is_chat=True)
-    assert finish(Rules(rules.draft), reciting(tiny_tokenizer, wanted)).text == wanted
+    assert draft.finish_reason == "stop" and len(draft) < 100
 
 
 @pytest.mark.parametrize(("fields", "steered"), [((), "a day|the war"), ("text", "the war")])
